@@ -1,0 +1,3 @@
+from probclust.errors import InputError
+
+__all__ = ["InputError"]
