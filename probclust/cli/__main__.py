@@ -1,0 +1,3 @@
+from probclust.cli import main
+
+raise SystemExit(main())
