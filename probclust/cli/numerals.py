@@ -65,9 +65,7 @@ class Numerals:
     def values(self, mark: str) -> np.ndarray:
         """Floats, with NaN where a cell is no number under this decimal mark."""
         text = compute.if_else(pa.array(self.fits[mark]), self.text, "nan")
-        thousands = f"[{OTHER_MARK[mark]}{GROUPERS}]"
-        if matches(text, thousands).any():  # looking costs a fraction of replacing
-            text = compute.replace_substring_regex(text, thousands, "")
+        text = compute.replace_substring_regex(text, f"[{OTHER_MARK[mark]}{GROUPERS}]", "")
         return compute.replace_substring(text, mark, ".").cast(pa.float64()).to_numpy()
 
 
