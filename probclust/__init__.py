@@ -1,3 +1,47 @@
-from probclust.errors import InputError
+"""Clustering as generative models in JAX."""
 
-__all__ = ["InputError"]
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from probclust.api import fit as fit
+    from probclust.errors import InputError as InputError
+    from probclust.families.base import Family as Family
+    from probclust.families.gaussian import Gaussian as Gaussian
+    from probclust.inference.em import EM as EM
+    from probclust.models.kmeans import KMeans as KMeans
+    from probclust.models.mixture import GMM as GMM
+    from probclust.models.mixture import Mixture as Mixture
+    from probclust.results.fit import Fit as Fit
+    from probclust.selection.comparison import Comparison as Comparison
+    from probclust.selection.comparison import compare as compare
+    from probclust.selection.sweep import select as select
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that the command line answers at once and nobody waits for parts they do not use.
+_HOMES = {
+    "api": ["fit"],
+    "errors": ["InputError"],
+    "families.base": ["Family"],
+    "families.gaussian": ["Gaussian"],
+    "inference.em": ["EM"],
+    "models.kmeans": ["KMeans"],
+    "models.mixture": ["GMM", "Mixture"],
+    "results.fit": ["Fit"],
+    "selection.comparison": ["Comparison", "compare"],
+    "selection.sweep": ["select"],
+}
+_HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
+__all__ = sorted(_HOME_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOME_OF:
+        raise AttributeError(f"module 'probclust' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"probclust.{_HOME_OF[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,114 @@
+"""`pc.fit`."""
+
+from typing import Any
+
+import numpy as np
+
+from probclust.data.arguments import read_seed
+from probclust.data.columns import Layout
+from probclust.data.init import read_init
+from probclust.data.sources import numeric_array
+from probclust.data.table import Table, read_table
+from probclust.errors import InputError
+from probclust.geometry.seeding import nearest_centre
+from probclust.geometry.spaces import embed
+from probclust.inference.base import Engine, Problem
+from probclust.inference.em import EM
+from probclust.inference.progress import Progress
+from probclust.models.base import Model, Structure, slots_for
+from probclust.results.fit import Fit
+from probclust.results.predictor import for_counted_rows, in_canonical_order
+from probclust.runtime import scope
+
+_SOFT_INIT_CELLS = 2**25  # beyond this an earlier fit gives its labels, so that rows x k is not held
+
+
+def fit(
+    model: Model,
+    data: Any,
+    engine: Engine | None = None,
+    *,
+    seed: Any = 0,
+    init: Any = None,
+    progress: bool | None = None,
+    frequencies: Any = None,
+) -> Fit:
+    """Fit a model to data.
+
+    Args:
+        model: such as `GMM(3)` or `KMeans(3)`.
+        data: rows x columns, as a NumPy or JAX array or a pandas or polars frame. It is copied.
+        engine: by default `EM()`.
+        seed: an int or a JAX key. One seed gives one result, on one machine and version.
+        init: a label for each row, rows x k responsibilities, k x columns centres, or an earlier `Fit`.
+            It means one run, which begins with the parameter step.
+        progress: whether to draw a bar. By default, only for slow fits in a terminal or notebook.
+        frequencies: how often each row occurs.
+
+    Raises:
+        InputError: if the data or an argument cannot be used.
+    """
+    check_model(model)
+    engine, seed = check_engine(engine), read_seed(seed)
+    table = read_table(data, frequencies)
+    with Progress(progress, str(model)) as bar:
+        return fit_table(model, table, engine, seed, init, bar, model.k)
+
+
+def check_model(model: Any) -> Model:
+    if not isinstance(model, Model):
+        raise InputError(f"model must be a model such as pc.GMM(3), not {_name(model)}")
+    return model
+
+
+def check_engine(engine: Any) -> Engine:
+    if engine is not None and not isinstance(engine, Engine):
+        raise InputError(f"engine must be an engine such as pc.EM(), not {_name(engine)}")
+    return engine or EM()
+
+
+def _name(thing: Any) -> str:
+    if callable(thing) and hasattr(thing, "__name__"):
+        return f"{thing.__name__} itself: call it"
+    return repr(thing) if isinstance(thing, str | int) else f"an object of type {type(thing).__name__}"
+
+
+def fit_table(
+    model: Model, table: Table, engine: Engine, seed: int, init: Any, bar: Progress, room: int
+) -> Fit:
+    """`fit` on checked arguments, in a program with room for `room` clusters."""
+    with scope():
+        used, layout = model.choose_columns(table)
+        structure = model.bind(used, slots_for(room, used))
+        start = None if init is None else _start(init, structure, table, used, layout)
+        solution = engine.solve(Problem(used, structure, seed, start, bar))
+        return Fit(model, engine, in_canonical_order(solution), used, layout)
+
+
+def _start(init: Any, structure: Structure, table: Table, used: Table, layout: Layout) -> np.ndarray:
+    k = int(structure.k)
+    if isinstance(init, Fit):
+        if init.k != k:
+            raise InputError(f"init is a fit with k = {init.k}, but the model has k = {k}")
+        soft = not structure.always_hard and table.n_rows * k <= _SOFT_INIT_CELLS
+        rows = init._layout.select(table)
+        start = for_counted_rows(init._solution, rows, "responsibilities" if soft else "labels")
+        return start if soft else start.astype(np.int32)
+    if _are_centres(init, table, k):
+        centres = numeric_array("init", init).reshape(k, -1)
+        if not np.isfinite(centres).all():
+            raise InputError("init has a centre that is not finite")
+        space = structure.start_spaces[0]
+        centres = embed(used, space, centres[:, layout.kept])
+        return np.concatenate(
+            [nearest_centre(embed(used, space, used.values[rows]), centres) for rows in used.chunks()]
+        )
+    start = read_init(init, table, k)
+    return start.argmax(axis=1).astype(np.int32) if start.ndim == 2 and structure.always_hard else start
+
+
+def _are_centres(init: Any, table: Table, k: int) -> bool:
+    if not hasattr(init, "__len__") or len(init) != k or k == table.n_input_rows:
+        return False
+    shape = numeric_array("init", init).shape
+    return shape == (k, table.n_columns) or (shape == (k,) and table.n_columns == 1)

@@ -1,0 +1,1 @@
+"""Users' data and arguments, checked and laid out in padded blocks."""

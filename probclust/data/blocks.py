@@ -1,0 +1,121 @@
+"""Rows in a padded buffer, read by compiled code one cache-sized block at a time."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from probclust.runtime import pytree, static
+
+Sums = TypeVar("Sums")
+Span = tuple[Any, Any]
+"""The first block and the one past the last."""
+
+LARGEST_BLOCK = 4096
+_ALIGNMENT = 64  # JAX shares a NumPy buffer on the CPU only if it is aligned to this
+
+
+def round_up(count: int, least: int) -> int:
+    """The next of a few sizes, at most a quarter more, so that nearby sizes share compiled programs."""
+    step = max(least, 1 << max(count.bit_length() - 3, 0))
+    return max(-(-count // step), 1) * step
+
+
+def capacity(n_rows: int) -> int:
+    return round_up(n_rows, 32)
+
+
+def allocate(n_rows: int, row_shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """A zeroed buffer with room for padding. Pages that are never written take no memory."""
+    shape = (capacity(n_rows), *row_shape)
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(n_bytes + _ALIGNMENT, np.uint8)
+    offset = -raw.ctypes.data % _ALIGNMENT
+    return raw[offset : offset + n_bytes].view(dtype).reshape(shape)
+
+
+def padded(rows: np.ndarray, dtype: Any = None, room: int = 0) -> np.ndarray:
+    """A copy of `rows` in a buffer from `allocate`."""
+    buffer = allocate(max(len(rows), room), rows.shape[1:], dtype or rows.dtype)
+    buffer[: len(rows)] = rows
+    return buffer
+
+
+class Block(NamedTuple):
+    values: Float[Array, "rows columns"]
+    weights: Float[Array, " rows"]
+    """Frequencies; 0 for padding."""
+    given: Array | None = None
+    """Labels (-1 where free) or rows x k responsibilities (0 where free) that replace the model's own."""
+
+
+@pytree
+class Blocks:
+    values: Float[Array, "capacity columns"]
+    weights: Float[Array, " capacity"] | None
+    n_rows: Any
+    given: Any
+    size: int = static()
+
+    @staticmethod
+    def of(values: np.ndarray, weights: np.ndarray | None, n_rows: int, preferred_size: int) -> "Blocks":
+        """Share padded buffers with JAX, in blocks of about `preferred_size` rows."""
+        size = len(values)
+        while size > min(1.4 * preferred_size, LARGEST_BLOCK) and size % 32 == 0:
+            size //= 2
+        on_device = jax.device_put((values, weights))
+        return Blocks(on_device[0], on_device[1], np.int64(n_rows), None, size)
+
+    @property
+    def count(self) -> Any:
+        return (self.n_rows + self.size - 1) // self.size
+
+    def block(self, index: Any) -> Block:
+        values, weights, given = slice_of((self.values, self.weights, self.given), index, self.size)
+        if weights is None:
+            weights = (index * self.size + jnp.arange(self.size) < self.n_rows).astype(values.dtype)
+        return Block(values, weights, given)
+
+    def gather(self, rows: Array) -> Block:
+        """A block of the rows at these positions."""
+        values, weights, given = jax.tree.map(
+            lambda array: pick(array, rows), (self.values, self.weights, self.given)
+        )
+        return Block(values, jnp.ones(len(rows), values.dtype) if weights is None else weights, given)
+
+    def total(self, function: Callable[[Block], Sums], span: Span | None = None) -> Sums:
+        """The pass: map each block to additive terms, and sum them in order, in float64."""
+        if self.size == len(self.values):
+            return _wide(function(self.block(0)))
+        return add_up(lambda index: function(self.block(index)), span or (0, self.count))
+
+
+def slice_of(arrays: Any, index: Any, size: int) -> Any:
+    """Block `index` of each array."""
+    return jax.tree.map(
+        lambda rows: lax.dynamic_slice_in_dim(rows, index * size, size, allow_negative_indices=False), arrays
+    )
+
+
+def pick(array: Array, positions: Any, axis: int = 0) -> Array:
+    """`take` without the bounds checks, which would stop XLA from vectorising."""
+    return array.at[(slice(None),) * axis + (positions.astype(np.int32),)].get(
+        mode="promise_in_bounds", wrap_negative_indices=False
+    )
+
+
+def add_up(terms: Callable[[Any], Sums], span: Span) -> Sums:
+    """The float64 sum of `terms(i)` over a span that need not be known when compiling."""
+    terms = jax.jit(terms, inline=True)  # traced once, for both its shapes and the loop
+    first, last = (jnp.asarray(end, jnp.int64) for end in span)
+    zeros = jax.tree.map(lambda term: jnp.zeros(term.shape, jnp.float64), jax.eval_shape(terms, first))
+    return lax.fori_loop(first, last, lambda i, sums: jax.tree.map(lax.add, sums, _wide(terms(i))), zeros)
+
+
+def _wide(terms: Sums) -> Sums:
+    return jax.tree.map(lambda term: term.astype(jnp.float64), terms)

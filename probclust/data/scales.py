@@ -1,0 +1,112 @@
+"""What a table looks like: robust centre and spread, distinct rows, rounding."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from probclust.data.table import Table
+from probclust.errors import InputError
+
+MAD_TO_SD = 1.482602218505602
+_GLANCE_CELLS = 2**16
+
+
+class Scales(NamedTuple):
+    centre: np.ndarray
+    """Each column's median, exact in the table's own precision."""
+    spread: np.ndarray
+    """Its median absolute deviation; the mean one where that is 0, so 0 only for a constant column."""
+
+
+def glance(table: Table) -> slice | np.ndarray:
+    """Enough rows to judge scales by: all of a small table, a fixed random choice from a large one."""
+    size = min(max(_GLANCE_CELLS // table.n_columns, 512), 4096)
+    if table.n_rows <= size:
+        return slice(None)
+    return table.remember("glance", lambda: np.random.default_rng(0).integers(table.n_rows, size=size))
+
+
+def scales_of(table: Table) -> Scales:
+    return table.remember("scales", lambda: _measure(table))
+
+
+def _measure(table: Table) -> Scales:
+    rows = glance(table)
+    columns = np.ascontiguousarray(table.values[rows].T, np.float64)
+    weights = None if table.frequencies is None else table.frequencies[rows]
+    centre = _median(columns, weights).astype(table.buffer.dtype).astype(np.float64)
+    spread = _median(np.abs(columns - centre[:, None]), weights)
+    if (flat := np.flatnonzero(spread == 0)).size:
+        spread[flat] = average(table, lambda x: np.abs(x[:, flat] - centre[flat]))
+    return Scales(centre, spread)
+
+
+def average(table: Table, term: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """The mean over observations of `term`, which maps rows to rows."""
+    sums = (
+        np.einsum("i,ij->j", table.weights[rows], term(table.values[rows].astype(np.float64)))
+        for rows in table.chunks()
+    )
+    return sum(sums, np.zeros(1)) / table.n
+
+
+def _median(columns: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """The lower median along the last axis; with whole weights, that of the repeated values."""
+    if weights is None:
+        return np.sort(columns)[:, (columns.shape[1] - 1) // 2]
+    return np.quantile(columns, 0.5, axis=1, weights=weights, method="inverted_cdf")
+
+
+def common_spread(scales: Scales) -> float:
+    """One unit for all columns, for models that depend on their relative sizes."""
+    varying = scales.spread[scales.spread > 0]
+    return float(np.exp(np.log(varying).mean())) if varying.size else 1.0
+
+
+def fits_single_precision(table: Table, unit: Any) -> bool:
+    """Whether the table is float32, and sums of its squares in these units stay within float32's range."""
+    least = float(np.min(unit))
+    return table.buffer.dtype == np.float32 and least > 1e-30 and table.largest < min(1e14 * least, 1e30)
+
+
+def count_distinct(table: Table, enough: int) -> int:
+    """The number of distinct rows, or `enough` if there are that many. Reads no more than it must."""
+    seen = _as_bytes(table.values[:0])
+    start, step = 0, 2 * enough
+    while len(seen) < enough and start < table.n_rows:
+        seen = np.unique(np.concatenate([seen, _as_bytes(table.values[start : start + step])]))
+        start, step = start + step, max(step, min(4 * step, 2**16))
+    return min(len(seen), enough)
+
+
+def _as_bytes(rows: np.ndarray) -> np.ndarray:
+    # Adding 0 turns -0.0 into 0.0.
+    return (rows + 0).view(np.dtype((np.void, rows.shape[1] * rows.itemsize))).ravel()
+
+
+def require_distinct_rows(table: Table, k: int) -> None:
+    if (distinct := count_distinct(table, k)) < k:
+        raise InputError(f"k = {k} is more than the number of distinct rows, {distinct}")
+
+
+def resolution(table: Table) -> np.ndarray:
+    """Each column's smallest gap between distinct values: the step that it was rounded to."""
+
+    def smallest_gap(column: np.ndarray) -> float:
+        gaps = np.diff(np.unique(column))
+        return float(gaps.min()) if gaps.size else 0.0
+
+    return table.remember("resolution", lambda: np.array([smallest_gap(c) for c in table.values.T]))
+
+
+def signature(table: Table) -> np.ndarray:
+    """Numbers that tell data sets apart, whatever the order of rows and columns."""
+
+    def compute() -> np.ndarray:
+        mean = average(table, lambda x: x)
+        deviation = average(table, lambda x: np.abs(x - mean))
+        joint = average(table, lambda x: np.abs((x - mean) / deviation).max(axis=1, keepdims=True))
+        return np.concatenate([[table.n], joint, np.sort(deviation), np.sort(np.abs(mean) + deviation)])
+
+    return table.remember("signature", compute)

@@ -1,0 +1,131 @@
+"""Arrays and data frames of any library, seen as rows of numbers with names."""
+
+import sys
+from collections import Counter
+from collections.abc import Container, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from probclust.errors import InputError
+
+_NUMERIC_KINDS = "biuf"
+
+
+@dataclass(frozen=True)
+class Source:
+    """The user's data before it is copied. Only frames have `names` and an `index`."""
+
+    cells: np.ndarray | list[np.ndarray]
+    """A matrix, or a list of its columns."""
+    shape: tuple[int, int]
+    names: tuple[Hashable, ...] | None = None
+    index: Any = None
+
+    @property
+    def single_precision(self) -> bool:
+        parts = self.cells if isinstance(self.cells, list) else [self.cells]
+        return all(part.dtype.kind == "f" and part.dtype.itemsize <= 4 for part in parts)
+
+    def copy_rows(self, rows: slice, out: np.ndarray) -> None:
+        if isinstance(self.cells, list):
+            for position, column in enumerate(self.cells):
+                out[:, position] = column[rows]
+        else:
+            out[:] = self.cells[rows]
+
+
+def describe_row(index: Any, position: int) -> str:
+    """A row as the user knows it: by the frame's index, or by position."""
+    if index is None:
+        return f"row {position}"
+    return f"{index.name or 'row'} {index[position : position + 1].tolist()[0]!r}"
+
+
+def is_pandas(data: Any) -> bool:
+    pandas = sys.modules.get("pandas")  # nobody can hold a frame without having imported pandas
+    return pandas is not None and isinstance(data, pandas.DataFrame | pandas.Series)
+
+
+def open_source(data: Any, wanted: Sequence[Hashable] | None = None) -> Source:
+    """View `data` as numbers. From a frame, take only the columns `wanted`, in that order."""
+    if hasattr(data, "to_pandas"):
+        data = data.to_pandas()
+    elif isinstance(data, dict):
+        raise InputError("data must be an array or a data frame, not a dict: use pandas.DataFrame(data)")
+    source = _open_frame(data, wanted) if is_pandas(data) else _open_array(data)
+    if source.shape[1] == 0:
+        raise InputError(f"the data has no columns (shape {source.shape})")
+    return source
+
+
+def _open_frame(frame: Any, wanted: Sequence[Hashable] | None) -> Source:
+    if frame.ndim == 1:
+        unnamed_for = wanted[0] if wanted is not None and frame.name is None else frame.name
+        frame = frame.to_frame(0 if unnamed_for is None else unnamed_for)
+    counts = Counter(frame.columns)
+    names = tuple(counts if wanted is None else wanted)
+    require_columns(names, counts)
+    if repeated := [name for name in names if counts[name] > 1]:
+        raise InputError(f"the data has {_columns(repeated)} more than once: rename or drop the copies")
+    columns = [_numbers_of(frame[name]) for name in names]
+    if other := [name for name, column in zip(names, columns, strict=True) if column is None]:
+        raise InputError(
+            f"this model needs numbers, but the type of {_columns(other)} is "
+            f"{', '.join(str(frame[name].dtype) for name in other)}: convert or leave out"
+        )
+    cells = [column for column in columns if column is not None]
+    return Source(cells, (len(frame), len(names)), names, frame.index)
+
+
+def require_columns(names: Sequence[Hashable], present: Container[Hashable]) -> None:
+    if absent := [name for name in names if name not in present]:
+        raise InputError(f"the data lacks {_columns(absent)}, which the model was fitted on")
+
+
+def _numbers_of(series: Any) -> np.ndarray | None:
+    from pandas.api.types import infer_dtype
+
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in _NUMERIC_KINDS:
+        return series.to_numpy()
+    if infer_dtype(series) in ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"):
+        return series.to_numpy(np.float64, na_value=np.nan)
+    return None
+
+
+def _open_array(data: Any) -> Source:
+    if hasattr(data, "toarray"):
+        raise InputError("this model needs dense data, not a sparse matrix: pass data.toarray()")
+    array = numeric_array("data", data)
+    if array.ndim == 1:
+        array = array[:, None]
+    if array.ndim != 2:
+        raise InputError(f"data must be rows x columns, but has shape {array.shape}")
+    return Source(array, (len(array), array.shape[1]))
+
+
+def numeric_array(name: str, data: Any) -> np.ndarray:
+    """`data` as a NumPy array of real numbers, NaN where masked or None."""
+    try:
+        array = np.asarray(data)
+        if array.dtype.kind in "OV":  # Python numbers; JAX's bfloat16
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers: {error}") from None
+    if array.dtype.kind not in _NUMERIC_KINDS:
+        found = "text" if array.dtype.kind in "UST" else array.dtype
+        raise InputError(f"{name} must hold real numbers, not {found}")
+    return np.where(data.mask, np.nan, array) if isinstance(data, np.ma.MaskedArray) else array
+
+
+def in_row_order(values: Any, index: Any) -> Any:
+    """Per-row `values`, reordered if they are pandas and carry the data's index in another order."""
+    if index is None or not is_pandas(values) or values.index.equals(index):
+        return values
+    same_labels = len(values) == len(index) and index.is_unique and index.isin(values.index).all()
+    return values.reindex(index) if same_labels else values
+
+
+def _columns(names: Sequence[Hashable]) -> str:
+    return ("column " if len(names) == 1 else "columns ") + ", ".join(map(repr, names))

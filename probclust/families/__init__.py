@@ -1,0 +1,1 @@
+"""What one cluster's data looks like."""

@@ -1,0 +1,178 @@
+"""Gaussian clusters bound to a table."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from probclust.data.scales import resolution
+from probclust.data.table import Table
+from probclust.families.base import Components, Form, Result
+from probclust.families.gaussian import matrices as mat
+from probclust.families.gaussian.codes import CODES, count_parameters, rows_to_estimate
+from probclust.families.gaussian.collapse import SINGULAR_SHARE, find_collapse
+from probclust.families.gaussian.constraints import Constraint
+from probclust.families.gaussian.forms import Centred, Expanded, GaussianParams, MomentSums, Scaling, Tied
+from probclust.families.gaussian.prior import PseudoRows, default_prior
+from probclust.runtime import pytree, static
+
+_CONDITION_LIMIT = {4: 1e4, 8: 1e9}  # by the bytes of a float
+_EXPANDED_UP_TO = 128  # columns; beyond, the products of a block outgrow the cache
+
+
+class Moments(NamedTuple):
+    mean: Float[Array, "slots d"]
+    covariance: Array
+
+
+@pytree
+class Gaussians(Components):
+    code_number: Any
+    constraint: Constraint
+    scaling: Scaling
+    least_pivot: Float[Array, " d"]
+    prior: PseudoRows
+    pooled: bool = static()
+    """Whether passes keep only the covariance pooled over clusters."""
+    single: bool = static()
+    """Whether passes may run in float32."""
+
+    runs_in_numpy: ClassVar[bool] = True
+
+    @property
+    def code(self) -> str:
+        return CODES[self.code_number]
+
+    @property
+    def d(self) -> int:
+        return len(self.least_pivot)
+
+    @property
+    def _diagonal(self) -> bool:
+        return self.constraint.frame == "columns"
+
+    @property
+    def _can_expand(self) -> bool:
+        return self._diagonal or self.pooled or self.d <= _EXPANDED_UP_TO
+
+    def width(self, slots: int) -> int:
+        if self._diagonal or self.pooled:
+            return 4 * self.d
+        return (self.d + 2) ** 2 // 2 if self._can_expand else slots * self.d
+
+    def row_cost(self, slots: int) -> float:
+        if self._diagonal or self.pooled:
+            return 4 * self.d * (slots + 8 + self.pooled * self.d / 2)
+        return (self.d + 2) ** 2 * (slots + 4)
+
+    def rows_needed(self) -> int:
+        return 10 * rows_to_estimate(self.code, self.d)
+
+    def blank(self, slots: int) -> tuple[GaussianParams, Moments]:
+        covariances = self.constraint.blank(slots, self.d)
+        zeros: Any = np.zeros((slots, self.d))
+        return GaussianParams(zeros, covariances, zeros[:, 0], zeros[:, 0]), Moments(
+            zeros, covariances.matrix
+        )
+
+    def form(self, params: GaussianParams) -> Form:
+        return Centred(self.scaling, params)
+
+    def with_form(self, params: GaussianParams, dtype: Any, run: Callable[[Form], Result]) -> Result:
+        if not self._can_expand:
+            return run(self.form(params))
+        dtype = np.dtype(dtype if self.single else np.float64)
+        fast = Tied if self.pooled else Expanded
+        return lax.cond(
+            params.condition.max() > _CONDITION_LIMIT[dtype.itemsize],
+            lambda: run(self.form(params)),
+            lambda: run(fast(self.scaling, params, dtype)),
+        )
+
+    def summarise(self, params: GaussianParams, sizes: Array, sums: MomentSums) -> Moments:
+        second, centred = sums.second, sums.centred > 0
+        present = sizes > 0
+        share = jnp.where(present, 1 / sizes, 0)
+        shift = sums.first * share[:, None]
+        scatter = second - mat.outer(second, shift) * mat.each(sizes, second)
+        if self.pooled:
+            scatter, second = scatter.sum(axis=0, keepdims=True), second.sum(axis=0, keepdims=True)
+            share = 1 / sizes.sum(keepdims=True)
+        covariance = scatter * mat.each(share, scatter)
+        # A cluster can tighten so fast that its variance drowns in the rounding of the sums. Adding that
+        # rounding keeps it positive definite for one step, and the next pass, being centred, resolves it.
+        magnitude = mat.like(second, mat.diagonal(second) * share[:, None])
+        noise = 8 * np.finfo(np.float64).eps
+        if self.single:
+            rough = 64 * np.finfo(np.float32).eps
+            resolved = (mat.factorise(covariance - rough / 8 * magnitude)[1] > 0).all(axis=1)
+            noise = mat.each(jnp.where(resolved | centred, noise, rough), second)
+        mean = shift + jnp.where(centred | ~present[:, None], params.mean, 0)
+        return Moments(mean, jnp.broadcast_to(covariance + noise * magnitude, sums.second.shape))
+
+    def maximise(
+        self, sizes: Array, statistics: Moments, previous: GaussianParams, active: Array
+    ) -> tuple[GaussianParams, Any]:
+        prior, sample = self.prior, statistics.covariance
+        regularised = prior.count > 0
+        kept = jnp.where(regularised, sizes / (sizes + prior.at_centre), 1)
+        mean = statistics.mean * kept[:, None]
+        scatter = sample * mat.each(sizes, sample) + mat.outer(sample, statistics.mean) * mat.each(
+            kept * prior.at_centre, sample
+        )
+        # Under the prior a cluster that holds a far outlier must not be singular to rounding either.
+        ridge = prior.scatter + regularised * 100 * SINGULAR_SHARE * mat.diagonal(scatter)
+        scatter += mat.like(sample, jnp.where(active[:, None], ridge, 1))
+        covariance = self.constraint.solve(scatter, sizes + prior.count, active, previous.covariance)
+
+        variances = mat.diagonal(covariance.matrix)
+        whitener = covariance.whitener
+        precisions = whitener**2 if self._diagonal else (whitener**2).sum(axis=1)
+        log_determinant = jnp.log(covariance.pivots).sum(axis=1)
+        log_normaliser = -0.5 * log_determinant - jnp.log(np.sqrt(2 * np.pi) * self.scaling.unit).sum()
+        condition = ((mean**2 + variances) * precisions).sum(axis=1)
+        log_prior = -0.5 * (
+            prior.count * log_determinant
+            + (prior.scatter * precisions + prior.at_centre * mat.apply(whitener, mean) ** 2).sum(axis=1)
+        )
+        # 1 / precision is the column's Cholesky pivot when it comes last, whatever the frame.
+        least = jnp.where(regularised, 0, jnp.maximum(SINGULAR_SHARE * variances, self.least_pivot))
+        log_prior = jnp.where((least * precisions < 1).all(axis=1), log_prior, jnp.nan)
+        params = GaussianParams(mean, covariance, log_normaliser, jnp.where(active, condition, 0))
+        return params, jnp.where(active, log_prior, 0).sum()
+
+    def with_prior(self, table: Table, k: int) -> "Gaussians":
+        return replace(self, prior=default_prior(self.code, table, self.scaling, k))
+
+    def flaw(self, params: Any, sizes: np.ndarray, table: Table) -> str:
+        if self.prior.count > 0:
+            return ""
+        return find_collapse(
+            params.covariance.matrix,
+            params.covariance.whitener,
+            sizes,
+            rows_to_estimate(self.code, self.d),
+            lambda: resolution(table) / np.asarray(self.scaling.unit),
+        )
+
+    def n_parameters(self, k: int) -> int:
+        return k * self.d + count_parameters(self.code, k, self.d)
+
+    def location(self, params: Any) -> np.ndarray:
+        return self.scaling.restore(params.mean)
+
+    def describe(self, params: Any) -> dict[str, np.ndarray]:
+        covariance = mat.dense(params.covariance.matrix) * np.outer(self.scaling.unit, self.scaling.unit)
+        return {"mean": self.location(params), "covariance": (covariance + covariance.mT) / 2}
+
+    def sample(self, params: Any, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        rows = rng.standard_normal((len(labels), self.d))
+        for cluster, whitener in enumerate(params.covariance.whitener):
+            members = labels == cluster
+            noise = rows[members]
+            rows[members] = noise / whitener if self._diagonal else noise @ np.linalg.inv(whitener).T
+        return self.scaling.restore(rows + params.mean[labels])

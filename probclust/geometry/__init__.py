@@ -1,0 +1,1 @@
+"""Distances between rows, and partitions built from them."""

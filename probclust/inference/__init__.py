@@ -1,0 +1,1 @@
+"""Engines: a label rule, a parameter rule and a schedule."""

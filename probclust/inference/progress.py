@@ -1,0 +1,36 @@
+"""The progress bar."""
+
+import sys
+import threading
+from typing import Any, Self
+
+from probclust.runtime import checkpoint
+
+_PATIENCE = 1.0  # seconds before an unasked-for bar appears
+
+
+class Progress:
+    """Counts work between compiled calls. By default it shows only for slow work in a terminal or notebook."""
+
+    def __init__(self, wanted: bool | None, title: str = "", unit: str = "it", total: int | None = None):
+        self._bar: Any = None
+        self._lock = threading.Lock()
+        interactive = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        if wanted or (wanted is None and interactive):
+            from tqdm import tqdm
+
+            delay = 0 if wanted else _PATIENCE
+            self._bar = tqdm(desc=title, unit=unit, total=total, delay=delay, leave=bool(wanted))
+
+    def advance(self, count: int = 1) -> None:
+        checkpoint()
+        if self._bar is not None:
+            with self._lock:
+                self._bar.update(count)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar is not None:
+            self._bar.close()

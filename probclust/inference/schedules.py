@@ -1,0 +1,199 @@
+"""Where the passes of a run happen: many inside one compiled call, or each split over the cores.
+
+Either way Python regains control several times a second, which lets it draw progress and honour Ctrl-C.
+How work is cut up depends on its size alone, so the number of threads never changes a result.
+"""
+
+import functools
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from probclust.data.blocks import Blocks, Span
+from probclust.families.base import Params, Sums
+from probclust.inference.ascent import Limits, Run, absorb, propose
+from probclust.inference.progress import Progress
+from probclust.models.base import LabelRule, Structure
+from probclust.runtime import CORES, compiled, parallel_map
+
+# Costs are in multiplications, of which a core does about 3e10 a second.
+_CALL_COST = 5e9
+_SHARD_COST = 4e8
+_THREAD_COST = 1e7
+_LANES = 10
+_STEPS_PER_CALL = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    """A run on the host, with where it started and the objective after each iteration."""
+
+    run: Run
+    given: np.ndarray | None = None
+    """Padded labels or responsibilities for the first pass."""
+    history: tuple[np.ndarray, ...] = ()
+    labels: np.ndarray | None = None
+    """Each row's cluster, if the schedule keeps track of it; -1 where in doubt."""
+
+    @property
+    def objective(self) -> float:
+        return float(self.run.scalars[0])
+
+
+def sweep_span(
+    structure: Structure, rule: LabelRule, params: Params, blocks: Blocks, span: Span | None
+) -> Sums:
+    return structure.sweep(params, rule, lambda function: blocks.total(function, span), blocks.values.dtype)
+
+
+def pass_cost(structure: Structure, blocks: Blocks) -> float:
+    return structure.row_cost() * float(blocks.n_rows)
+
+
+@compiled(static_argnums=1)
+def _climb_lanes(
+    structure: Structure, rule: LabelRule, blocks: Blocks, runs: Run, given: Any, limits: Limits, steps: Any
+) -> tuple[Run, Any]:
+    def climb(lane: tuple[Run, Any, Any]) -> tuple[Run, Any]:
+        run, given, steps = lane
+        free = -1 if given.ndim == 1 else 0
+
+        def iterate(state: tuple[Run, Any, Any]) -> tuple[Run, Any, Any]:
+            run, history, step = state
+            params, log_prior = propose(structure, run, blocks)
+            imposed = replace(blocks, given=jnp.where(run.gauges.iteration < 0, given, free))
+            run = absorb(
+                structure, run, params, log_prior, sweep_span(structure, rule, params, imposed, None), limits
+            )
+            return run, lax.dynamic_update_index_in_dim(history, run.scalars[0], step, 0), step + 1
+
+        start = run, jnp.full(_STEPS_PER_CALL, -np.inf), jnp.uint32(0)
+        return lax.while_loop(lambda state: state[0].going(limits) & (state[2] < steps), iterate, start)[:2]
+
+    return lax.map(climb, (runs, given, steps))  # in turn: under vmap all would wait for the slowest
+
+
+def climb_together(
+    structure: Structure,
+    rule: LabelRule,
+    blocks: Blocks,
+    attempts: Sequence[Attempt],
+    limits: Limits,
+    progress: Progress,
+) -> list[Attempt]:
+    """Advance several runs on small data, a batch of them in each compiled call."""
+    cost = pass_cost(structure, blocks)
+    lanes = _LANES if cost < _CALL_COST / 100 and np.ndim(attempts[0].given) != 2 else 1
+    unlabelled = np.zeros(len(blocks.values), np.int32)
+
+    def climb(batch: list[Attempt]) -> list[Attempt]:
+        filled = batch + batch[:1] * (lanes - len(batch))
+        runs = jax.tree.map(lambda *leaves: np.array(leaves), *(attempt.run for attempt in filled))
+        given = np.array([unlabelled if attempt.given is None else attempt.given for attempt in filled])
+        going, histories = np.arange(lanes) < len(batch), []
+        while going.any():
+            steps = going * np.clip(_CALL_COST / cost / going.sum(), 1, _STEPS_PER_CALL)
+            runs, history = to_host(
+                _climb_lanes(structure, rule, blocks, runs, given, limits, steps.astype(np.uint32))
+            )
+            histories.append(history)
+            going &= runs._replace(scalars=runs.scalars.T).going(limits)
+            progress.advance(int(np.isfinite(history).sum()))
+        history = np.concatenate(histories, axis=1)
+        leaves, layout = jax.tree.flatten(runs)
+        return [
+            Attempt(
+                jax.tree.unflatten(layout, [leaf[lane] for leaf in leaves]),
+                attempt.given,
+                (*attempt.history, history[lane][np.isfinite(history[lane])]),
+            )
+            for lane, attempt in enumerate(batch)
+        ]
+
+    # Runs are independent, so their grouping may follow the cores.
+    share = CORES if cost > _THREAD_COST / 10 else 1
+    size = min(lanes, -(-len(attempts) // share))
+    batches = [list(attempts[start : start + size]) for start in range(0, len(attempts), size)]
+    return [attempt for batch in parallel_map(climb, batches) for attempt in batch]
+
+
+def to_host(arrays: Any) -> Any:
+    return jax.tree.map(np.asarray, arrays)
+
+
+def worth_sharding(structure: Structure, blocks: Blocks) -> bool:
+    return bool(blocks.count > 1 and pass_cost(structure, blocks) > 2 * _THREAD_COST)
+
+
+def shards(structure: Structure, blocks: Blocks, economy: float = 1) -> list[Span]:
+    """A fixed partition of the blocks: a power of two of spans, so that they share out evenly.
+
+    A pass that skips most of its work states its `economy`.
+    """
+    cost = structure.row_cost() * len(blocks.values) / economy
+    wanted = 2 ** np.ceil(np.log2(max(cost / _SHARD_COST, 2)))
+    ends = np.linspace(0, blocks.count, int(min(wanted, blocks.count)) + 1).astype(np.int64)
+    return list(zip(ends[:-1], ends[1:], strict=True))
+
+
+def add(parts: Sequence[Sums]) -> Sums:
+    return jax.tree.map(lambda *terms: functools.reduce(operator.add, terms), *parts)
+
+
+class Sweeper(Protocol):
+    def __call__(self, params: Params, given: np.ndarray | None) -> Sums:
+        """One pass over all rows."""
+
+    def labels(self) -> np.ndarray | None: ...
+
+
+_sweep_shard = compiled(static_argnums=1)(sweep_span)
+_propose = compiled()(propose)
+_absorb = compiled()(absorb)
+
+
+class ShardedSweeper:
+    def __init__(self, structure: Structure, rule: LabelRule, blocks: Blocks):
+        self._arguments = structure, rule
+        self._blocks, self._spans = blocks, shards(structure, blocks)
+
+    def __call__(self, params: Params, given: np.ndarray | None) -> Sums:
+        blocks = replace(self._blocks, given=jax.device_put(given))
+        return add(
+            parallel_map(
+                lambda span: to_host(_sweep_shard(*self._arguments, params, blocks, span)), self._spans
+            )
+        )
+
+    def labels(self) -> None:
+        return None
+
+
+def climb_sharded(
+    structure: Structure,
+    sweeper: Sweeper,
+    blocks: Blocks,
+    attempt: Attempt,
+    limits: Limits,
+    progress: Progress,
+) -> Attempt:
+    """Advance one run on large data, with Python between the passes."""
+    structure, blocks, run = jax.device_put((structure, blocks, attempt.run))
+    on_host, history = attempt.run, []
+    while on_host.going(limits):
+        params, log_prior = _propose(structure, run, blocks)
+        sums = sweeper(params, attempt.given if on_host.gauges.iteration < 0 else None)
+        run = _absorb(structure, run, params, log_prior, sums, limits)
+        on_host = on_host._replace(scalars=to_host(run.scalars))
+        history.append(on_host.scalars[0])
+        progress.advance()
+    objectives = np.array(history)
+    return Attempt(
+        to_host(run), attempt.given, (*attempt.history, objectives[np.isfinite(objectives)]), sweeper.labels()
+    )

@@ -1,0 +1,76 @@
+"""Partitions to start runs from: fresh ones, and variations on a good one."""
+
+import numpy as np
+
+from probclust.data.table import Table
+from probclust.geometry.seeding import bisect, cluster_means, kmeans_plus_plus, refine
+from probclust.geometry.spaces import Space, embed
+
+_LLOYD_STEPS: dict[Space, int] = {"raw": 0, "scaled": 0, "whitened": 10}
+_SEEDS_AT_ONCE = 10
+_MERGES, _SPLITS = 2, 3
+
+
+def fresh_partitions(
+    table: Table, k: int, count: int, spaces: tuple[Space, ...], seed: int
+) -> list[tuple[np.ndarray, int]]:
+    """`count` k-means++ partitions, shared between `spaces`: each distinct one, and how often it came up."""
+
+    def draw() -> list[tuple[np.ndarray, int]]:
+        rng = np.random.default_rng([seed, k])
+        found: dict[bytes, tuple[np.ndarray, int]] = {}
+        for position, space in enumerate(spaces):
+            points, wanted = embed(table, space), len(range(position, count, len(spaces)))
+            for done in range(0, wanted, _SEEDS_AT_ONCE):
+                for labels in kmeans_plus_plus(
+                    points, table.weights, k, min(wanted - done, _SEEDS_AT_ONCE), rng
+                ):
+                    labels = _by_first_appearance(
+                        refine(points, table.weights, labels, k, _LLOYD_STEPS[space]), k
+                    )
+                    found[labels.tobytes()] = labels, found.get(labels.tobytes(), (None, 0))[1] + 1
+        return list(found.values())
+
+    if k == 1:
+        return [(np.zeros(table.n_rows, np.int32), count)]
+    return table.remember(("partitions", k, count, spaces, seed), draw)
+
+
+def _by_first_appearance(labels: np.ndarray, k: int) -> np.ndarray:
+    first = np.full(k, len(labels))
+    first[labels[::-1]] = np.arange(len(labels))[::-1]
+    return np.argsort(np.argsort(first)).astype(np.int32)[labels]
+
+
+def split_and_merge(
+    table: Table, space: Space, k: int, labels: np.ndarray, responsibilities: np.ndarray | None
+) -> list[np.ndarray]:
+    """Partitions that merge two similar clusters and halve a large one (Ueda et al. 2000).
+
+    Soft clusters are similar if they overlap, and large by size; hard ones by what they add to the inertia.
+    """
+    points, weights = embed(table, space), table.weights
+    sizes, means = cluster_means(points, weights, labels, k)
+    if responsibilities is None:
+        lengths = (means**2).sum(axis=1)
+        gaps = lengths[:, None] + lengths - 2 * means @ means.T
+        likeness = -gaps * np.outer(sizes, sizes) / (sizes[:, None] + sizes + 1e-300)
+        bulk = np.bincount(labels, weights * ((points - means[labels]) ** 2).sum(axis=1), k)
+    else:
+        overlap = (responsibilities.T * weights) @ responsibilities
+        norms = np.sqrt(np.diag(overlap)) + 1e-150
+        likeness, bulk = overlap / np.outer(norms, norms), sizes
+    firsts, seconds = np.triu_indices(k, 1)
+    halves: dict[int, np.ndarray] = {}
+    partitions = []
+    for pair in np.argsort(-likeness[firsts, seconds], kind="stable")[:_MERGES]:
+        kept, freed = firsts[pair], seconds[pair]
+        others = [c for c in np.argsort(-bulk, kind="stable") if c not in (kept, freed) and sizes[c] > 0]
+        for cluster in others[:_SPLITS]:
+            if cluster not in halves:
+                members = np.flatnonzero(labels == cluster)
+                halves[cluster] = members[bisect(points[members], weights[members])]
+            partition = np.where(labels == freed, kept, labels).astype(np.int32)
+            partition[halves[cluster]] = freed
+            partitions.append(partition)
+    return partitions

@@ -1,0 +1,1 @@
+"""How hidden labels are arranged, and the named models."""

@@ -1,0 +1,130 @@
+"""The structure protocol: a `Model` is bound to data as a `Structure`, which is all that an engine sees."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Protocol
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from probclust.data.blocks import Block, Blocks, round_up
+from probclust.data.columns import Layout
+from probclust.data.table import Table
+from probclust.families.base import Params, Statistics, Sums
+from probclust.geometry.spaces import Space
+
+Total = Callable[[Callable[[Block], Sums]], Sums]
+"""Sums a function of a block over the rows that the schedule gave to this call."""
+
+_BLOCK_BYTES = 2**19  # half of a typical second-level cache
+_SMALL_CELLS = 2**14
+
+
+class LabelRule(Protocol):
+    def __call__(
+        self, log_joint: Float[Array, "slots rows"]
+    ) -> tuple[Float[Array, "slots rows"], Float[Array, " rows"]]:
+        """Responsibilities, and each row's share of the objective."""
+
+
+class Structure(ABC):
+    """A model bound to data. A pytree: `k` is an argument of compiled programs, and only `slots` is fixed.
+
+    One iteration is `maximise`, then `sweep` over every shard of rows, then `summarise` of the added sums.
+    Labels that depend on each other travel from one iteration to the next inside the statistics.
+    """
+
+    k: Any
+    slots: int
+
+    always_hard: ClassVar[bool] = False
+    """Whether every row belongs to one cluster under any label rule."""
+    start_spaces: ClassVar[tuple[Space, ...]] = ("scaled", "whitened")
+
+    @property
+    def active(self) -> Any:
+        return np.arange(self.slots) < self.k
+
+    @property
+    @abstractmethod
+    def runs_in_numpy(self) -> bool:
+        """Whether `log_joint` takes NumPy arrays."""
+
+    @abstractmethod
+    def width(self) -> int:
+        """How many numbers a pass holds for each row."""
+
+    @abstractmethod
+    def row_cost(self) -> float:
+        """Roughly how many multiplications a pass spends on each row."""
+
+    @abstractmethod
+    def rows_needed(self) -> int:
+        """How many rows give one cluster a stable estimate."""
+
+    def blocks(self, table: Table) -> Blocks:
+        return table.blocks(max(_BLOCK_BYTES // (self.width() * table.buffer.itemsize), 96))
+
+    @abstractmethod
+    def blank(self) -> tuple[Params, Statistics]:
+        """Valid parameters and statistics that say nothing, as NumPy arrays."""
+
+    @abstractmethod
+    def sweep(self, params: Params, rule: LabelRule, total: Total, dtype: Any) -> Sums:
+        """The label step over some rows, whose values have type `dtype`."""
+
+    @abstractmethod
+    def summarise(self, params: Params, sums: Sums) -> tuple[Any, Statistics]:
+        """The objective in nats, and the statistics. These have `shares`: the part of the data in each cluster."""
+
+    @abstractmethod
+    def maximise(self, statistics: Statistics, previous: Params, blocks: Blocks) -> tuple[Params, Any]:
+        """The parameter step, and the log prior of its result."""
+
+    @abstractmethod
+    def log_joint(self, params: Params, block: Block, *, fast: bool) -> Float[Array, "slots rows"]:
+        """Log weight plus log-likelihood, in float64. Only compiled code may ask for `fast`."""
+
+    def with_prior(self, table: Table) -> "Structure | None":
+        """The structure whose parameter step gives the posterior mode, if it has a default prior."""
+        return None
+
+    def flaw(self, params: Params, statistics: Statistics, table: Table) -> str:
+        """Why a converged run is a spurious maximum, or ""."""
+        return ""
+
+    @abstractmethod
+    def weights(self, params: Params) -> np.ndarray: ...
+
+    @abstractmethod
+    def location(self, params: Params) -> Float[np.ndarray, "k columns"]:
+        """Each cluster's mean, in the data's units."""
+
+    @abstractmethod
+    def describe(self, params: Params) -> Mapping[str, np.ndarray]:
+        """The clusters' parameters by name, in the data's units."""
+
+    def in_use(self, per_cluster: Any) -> Any:
+        """Parameters or statistics without the idle slots."""
+        return jax.tree.map(lambda leaf: leaf[: self.k], per_cluster)
+
+
+class Model(ABC):
+    """What `pc.fit` fits."""
+
+    k: int
+
+    def choose_columns(self, table: Table) -> tuple[Table, Layout]:
+        return table, Layout.whole(table)
+
+    @abstractmethod
+    def bind(self, table: Table, slots: int) -> Structure:
+        """Scale to the data, or refuse it with an `InputError`."""
+
+
+def slots_for(k: int, table: Table) -> int:
+    """Room for k clusters. On small data idle slots cost next to nothing, and compiling is all the cost."""
+    if k <= 10 and table.buffer.size <= _SMALL_CELLS:
+        return 10
+    return round_up(k, 4)

@@ -1,0 +1,116 @@
+"""How probclust runs JAX: precision, compiler options and threads. No global setting is changed."""
+
+import contextvars
+import dataclasses
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from typing import Any, TypeVar, dataclass_transform
+
+import jax
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Class = TypeVar("Class", bound=type)
+
+# The blocks of a pass fit in one core's cache, so XLA should not spread their small operations over
+# threads, nor hand anything but matrix products to its kernel library.
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_helpers = ThreadPoolExecutor(max(CORES - 1, 1), thread_name_prefix="probclust")
+_stop_signals: contextvars.ContextVar[tuple[threading.Event, ...]] = contextvars.ContextVar(
+    "stop_signals", default=()
+)
+
+
+@contextmanager
+def scope() -> Iterator[None]:
+    """Float64 and full-precision matrix products, for this thread only."""
+    with (
+        jax.enable_x64(True),
+        jax.default_matmul_precision("highest"),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+    ):
+        yield
+
+
+def compiled(**jit_arguments: Any) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+    """`jax.jit` with the compiler options of the back end, which is not started until the first call."""
+
+    def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
+        @functools.cache
+        def jitted() -> Callable[..., Result]:
+            options = _CPU_OPTIONS if jax.default_backend() == "cpu" else {}
+            return jax.jit(function, compiler_options=options, **jit_arguments)
+
+        @functools.wraps(function)
+        def call(*arguments: Any) -> Result:
+            return jitted()(*arguments)
+
+        return call
+
+    return decorate
+
+
+def static(**arguments: Any) -> Any:
+    """A field of a `pytree` that is part of the compiled program, not an argument to it."""
+    return dataclasses.field(metadata={"static": True}, **arguments)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+def pytree(cls: Class) -> Class:
+    """Make a frozen dataclass that can be passed to compiled functions."""
+    jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+    return cls
+
+
+def checkpoint() -> None:
+    """Leave this thread's work if the call that it helps was interrupted or has failed."""
+    if any(signal.is_set() for signal in _stop_signals.get()):
+        raise CancelledError
+
+
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Apply `function` to each item on the cores that are free, and return the results in order.
+
+    The caller works too and never waits for a helper to start, so calls can be nested.
+    """
+    if len(items) == 1 or CORES == 1:
+        return [function(item) for item in items]
+    results: list[Any] = [None] * len(items)
+    failures: list[BaseException] = []
+    pending = iter(range(len(items)))
+    stop = threading.Event()
+    signals = (*_stop_signals.get(), stop)
+
+    def work() -> None:
+        token = _stop_signals.set(signals)
+        try:
+            with scope():
+                for position in pending:
+                    checkpoint()
+                    results[position] = function(items[position])
+        except BaseException as failure:
+            failures.append(failure)
+            stop.set()
+        finally:
+            _stop_signals.reset(token)
+
+    helpers = [_helpers.submit(work) for _ in range(min(CORES, len(items)) - 1)]
+    try:
+        work()
+        wait([helper for helper in helpers if not helper.cancel()])
+    finally:
+        stop.set()
+    if failures:
+        raise failures[0]
+    return results

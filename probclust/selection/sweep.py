@@ -1,0 +1,100 @@
+"""`pc.select`: fit a grid of models and rank them."""
+
+import inspect
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any
+
+from probclust.api import check_engine, check_model, fit_table
+from probclust.data.arguments import read_seed
+from probclust.data.table import read_table
+from probclust.errors import InputError
+from probclust.families.gaussian.codes import CODES
+from probclust.inference.base import Engine
+from probclust.inference.progress import Progress
+from probclust.models.base import Model
+from probclust.runtime import parallel_map
+from probclust.selection.comparison import Candidate, Comparison, rank, read_criterion
+
+_DEFAULT_K = range(1, 10)
+
+
+def select(
+    make_model: Callable[..., Model],
+    data: Any,
+    *,
+    by: str = "auto",
+    engine: Engine | None = None,
+    seed: Any = 0,
+    init: Any = None,
+    progress: bool | None = None,
+    frequencies: Any = None,
+    **grid: Any,
+) -> Comparison:
+    """Fit `make_model(**point)` at every point of a grid, and rank the fits.
+
+    Args:
+        make_model: such as `pc.GMM`.
+        by: "bic" (which "auto" means), "aic" or "icl".
+        grid: a value or a list of values for each argument of `make_model`. `covariance="all"` means the 14
+            codes. If `make_model` needs `k` and none is given, it is 1 to 9.
+
+    The other arguments are those of `pc.fit`. A model that cannot be fitted is listed with the reason.
+    """
+    by, engine, seed = read_criterion(by), check_engine(engine), read_seed(seed)
+    table = read_table(data, frequencies)
+    points = _points(make_model, grid, table.n_columns)
+    models = [check_model(make_model(**point)) for point in points]
+    room = max((model.k for model in models if model.k <= table.n_rows), default=1)
+
+    with Progress(progress, "select", "model", len(models)) as bar:
+
+        def attempt(position: int) -> Candidate:
+            point = points[position]
+            try:
+                fit = fit_table(models[position], table, engine, seed, init, Progress(False), room)
+                hasattr(fit, by)  # scored here, while other fits are running
+            except InputError as refusal:
+                return Candidate(_key(point), point, None, f"not fitted: {refusal}")
+            finally:
+                bar.advance()
+            return Candidate(_key(point), point, fit)
+
+        return rank(parallel_map(attempt, range(len(models))), by)
+
+
+def _points(make_model: Any, grid: dict[str, Any], n_columns: int) -> list[dict[str, Any]]:
+    if not callable(make_model):
+        raise InputError(
+            f"select needs what makes a model, such as pc.GMM with k=range(1, 10), not {make_model!r}"
+        )
+    parameters = inspect.signature(make_model)
+    k = parameters.parameters.get("k")
+    if k is not None and k.default is k.empty and "k" not in grid:
+        grid = {"k": _DEFAULT_K} | grid
+    try:
+        parameters.bind(**grid)
+    except TypeError as error:
+        raise InputError(
+            f"the grid does not suit {getattr(make_model, '__name__', 'make_model')}: {error}"
+        ) from None
+    axes = {name: _values(name, values, n_columns) for name, values in grid.items()}
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
+def _values(name: str, values: Any, n_columns: int) -> list[Any]:
+    if hasattr(values, "tolist"):
+        values = values.tolist()
+    values = (
+        [values] if isinstance(values, str | Mapping) or not isinstance(values, Iterable) else list(values)
+    )
+    if name == "covariance" and "all" in values:
+        return list(CODES if n_columns > 1 else CODES[:2])  # in one column the others repeat these two
+    if not values:
+        raise InputError(f"{name} has no values to try")
+    return [value for position, value in enumerate(values) if value not in values[:position]]
+
+
+def _key(point: dict[str, Any]) -> Hashable:
+    values = tuple(value if isinstance(value, Hashable) else repr(value) for value in point.values())
+    return values[0] if len(values) == 1 else values

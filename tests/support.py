@@ -1,0 +1,91 @@
+"""Data and oracles that tests share."""
+
+import json
+import subprocess
+import sys
+import textwrap
+from contextlib import contextmanager
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import logsumexp
+from scipy.stats import multivariate_normal
+
+ROOT = Path(__file__).resolve().parents[1]
+REFERENCE = ROOT.parent / "shared" / "reference"
+CODES = ("EII", "VII", "EEI", "VEI", "EVI", "VVI", "EEE", "VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV")
+NAMES = ("full", "tied", "diag", "tied_diag", "spherical", "tied_spherical")
+_NOT_MEASUREMENTS = ["Species", "class", "sp", "sex", "index", "group"]
+
+
+def reference_file(name):
+    if not (path := REFERENCE / name).exists():
+        pytest.skip(f"the reference data is absent: {name}")
+    return path
+
+
+def reference_json(name):
+    return json.loads(reference_file(name).read_text())
+
+
+def dataset(name):
+    return pd.read_csv(reference_file(f"gaussian/{name}.csv"))
+
+
+def measurements(name):
+    return dataset(name).drop(columns=_NOT_MEASUREMENTS, errors="ignore")
+
+
+def blobs():
+    rng = np.random.default_rng(0)
+    return np.vstack([rng.normal((0, 0), 1, (150, 2)), rng.normal((8, 6), 1, (150, 2))])
+
+
+def planted(n, d, k, spread=4.0, seed=0):
+    """Rows around random centres, and their labels."""
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(k, size=n)
+    return rng.normal(0, spread, (k, d))[labels] + rng.normal(size=(n, d)), labels
+
+
+def log_joint(fit, x):
+    """Rows x k, from a Gaussian fit's public parameters, by SciPy."""
+    parts = zip(fit.weights, fit.params["mean"], fit.params["covariance"], strict=True)
+    return np.column_stack([np.log(w) + multivariate_normal(m, c).logpdf(x) for w, m, c in parts])
+
+
+def log_density(fit, x):
+    return logsumexp(log_joint(fit, x), axis=1)
+
+
+def same_partition(first, second):
+    pairs = set(zip(np.asarray(first).tolist(), np.asarray(second).tolist(), strict=True))
+    return len(pairs) == len(set(first)) == len(set(second))
+
+
+@contextmanager
+def compilations():
+    """Collects one entry for each program that XLA compiles."""
+    seen = []
+
+    def listen(event, duration, **details):
+        if event.endswith("backend_compile_duration"):
+            seen.append(details.get("fun_name"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield seen
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def run_python(code, timeout=300):
+    """What `code` prints in a fresh process."""
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)], capture_output=True, text=True, timeout=timeout
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
