@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar, dataclass_transform
 
 import jax
+import numpy as np
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -23,6 +24,8 @@ _CPU_OPTIONS = {
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
+
+_QUIET_PRODUCT = 2**18  # multiplications; OpenBLAS keeps to one thread up to here
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _helpers = ThreadPoolExecutor(max(CORES - 1, 1), thread_name_prefix="probclust")
@@ -71,6 +74,28 @@ def pytree(cls: Class) -> Class:
     """Make a frozen dataclass that can be passed to compiled functions."""
     jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
     return cls
+
+
+def quiet_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """`left @ right` in NumPy, in pieces too small for BLAS to wake its threads.
+
+    Once woken they spin for a tenth of a second, on the cores that the passes need.
+    """
+    (rows, inner), columns = left.shape, right.shape[1]
+    longest = max(rows, inner, columns)
+    step = _QUIET_PRODUCT * longest // max(rows * inner * columns, 1)
+    if not 8 <= step < longest:
+        return left @ right
+    pieces = [slice(start, start + step) for start in range(0, longest, step)]
+    if longest == inner:
+        return sum((left[:, piece] @ right[piece] for piece in pieces), np.zeros(1))
+    product = np.empty((rows, columns))
+    for piece in pieces:
+        if longest == rows:
+            np.matmul(left[piece], right, out=product[piece])
+        else:
+            np.matmul(left, right[:, piece], out=product[:, piece])
+    return product
 
 
 def checkpoint() -> None:

@@ -92,7 +92,7 @@ class Blocks:
         """The pass: map each block to additive terms, and sum them in order, in float64."""
         if self.size == len(self.values):
             return _wide(function(self.block(0)))
-        return add_up(lambda index: function(self.block(index)), span or (0, self.count))
+        return add_up(lambda index: function(self.block(index)), (0, self.count) if span is None else span)
 
 
 def slice_of(arrays: Any, index: Any, size: int) -> Any:

@@ -10,6 +10,7 @@ from probclust.data.scales import count_distinct, glance, scales_of
 from probclust.data.sources import Source, open_source, require_columns
 from probclust.data.table import Table, copy_source
 from probclust.errors import InputError
+from probclust.runtime import quiet_product
 
 _RANK_TOLERANCE = 1e-6
 
@@ -117,7 +118,7 @@ def _dependencies(table: Table, varying: np.ndarray) -> dict[int, np.ndarray]:
         scaled = np.column_stack([np.ones(len(scaled)), scaled])
         # With rows of unit length, one far outlier does not look like collinearity.
         scaled /= np.sqrt(np.einsum("ij,ij->i", scaled, scaled))[:, None]
-        return scaled.T @ scaled
+        return quiet_product(scaled.T.copy(), scaled)
 
     # Independence in some rows is independence in all; dependence must be confirmed on all.
     if not _eliminate(gram(glance(table))):

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from probclust.data.table import chunks
-from probclust.runtime import checkpoint
+from probclust.runtime import checkpoint, quiet_product
 
 Points = Float[np.ndarray, "rows d"]
 Partitions = Int[np.ndarray, "starts rows"]
@@ -29,7 +29,7 @@ def kmeans_plus_plus(
         ladder = np.cumsum(odds, axis=1)
         draws = rng.random((starts, 2 + int(np.log(k)) if label else 1)) * ladder[:, -1:]
         trials = np.array([np.searchsorted(rungs, draw) for rungs, draw in zip(ladder, draws, strict=True)])
-        distances = (left[trials.ravel()] @ right).reshape(*trials.shape, -1)
+        distances = quiet_product(left[trials.ravel()], right).reshape(*trials.shape, -1)
         np.minimum(distances, nearest[:, None], out=distances)
         best = np.einsum("stn,n->st", distances, weights).argmin(axis=1)
         closer, seeds = distances[every_start, best], trials[every_start, best]
@@ -43,7 +43,7 @@ def kmeans_plus_plus(
 
 def nearest_centre(points: Points, centres: Float[np.ndarray, "k d"]) -> Int[np.ndarray, " rows"]:
     halved = 0.5 * np.einsum("ij,ij->i", centres, centres)
-    parts = [(points[rows] @ centres.T - halved).argmax(axis=1) for rows in chunks(len(points), len(centres))]
+    parts = [(quiet_product(points[rows], centres.T) - halved).argmax(axis=1) for rows in chunks(len(points), len(centres))]
     return np.concatenate(parts).astype(np.int32)
 
 
@@ -73,6 +73,6 @@ def bisect(points: Points, weights: np.ndarray) -> np.ndarray:
     deviations = points - np.average(points, axis=0, weights=weights)
     axis = deviations[np.einsum("ij,ij->i", deviations, deviations).argmax()]
     for _ in range(8):  # power iteration
-        axis = (deviations @ axis * weights) @ deviations
+        axis = np.einsum("i,ij->j", np.einsum("ij,j->i", deviations, axis) * weights, deviations)
         axis /= np.linalg.norm(axis) + 1e-300
-    return deviations @ axis > 0
+    return np.einsum("ij,j->i", deviations, axis) > 0

@@ -6,6 +6,7 @@ import numpy as np
 
 from probclust.data.scales import common_spread, scales_of
 from probclust.data.table import Table
+from probclust.runtime import quiet_product
 
 Space = Literal["raw", "scaled", "whitened"]
 
@@ -27,6 +28,7 @@ def _embed_own(table: Table, space: Space) -> np.ndarray:
     lengths = np.linalg.norm(points, axis=1, keepdims=True)
     limit = 10 * np.sqrt(table.n_columns)
     tamed = points * (limit / np.maximum(lengths, limit))
-    covariance = np.atleast_2d(np.cov(tamed.T, aweights=table.weights, bias=True))
+    tamed -= np.average(tamed, axis=0, weights=table.weights)
+    covariance = quiet_product(tamed.T * (table.weights / table.n), tamed)
     variances, axes = np.linalg.eigh(covariance)
-    return points @ (axes / np.sqrt(np.maximum(variances, 1e-12 * variances[-1] + 1e-300)))
+    return quiet_product(points, axes / np.sqrt(np.maximum(variances, 1e-12 * variances[-1] + 1e-300)))

@@ -13,6 +13,7 @@ from probclust.inference.base import Engine, Problem, Solution
 from probclust.inference.schedules import Attempt
 from probclust.inference.search import FINALISTS, SEARCH_TOLERANCE, Climber, Search, resumed, sample_size
 
+import probclust.inference.search as S;import time;LOG=[];NOISE=.5;GROW=8;KEEP=4;FIN=1;TOL=.3
 _TRIAL_PASSES = 2
 _CAUTIOUS_STRIDE = 1e-3  # longer jumps can leave the maximum that plain EM reaches from the user's start
 
@@ -71,11 +72,10 @@ class EM(Engine):
         """Search on a sample, and let all rows choose between the maxima found."""
         table, structure = climber.table, climber.structure
         size = sample_size(structure)
-        sample = table.remember(
-            ("sample", size, seed), lambda: coreset(table, size, np.random.default_rng(seed))
-        )
-        search = self._search(replace(climber, table=sample))
-        found = search.run(self.restarts, seed)
+        search = self._search_sample(climber, GROW * size, seed)
+        search.finalists=FIN
+        found = search.run(self.restarts, seed, self._search_sample(climber, size, seed).climber)
+        LOG.append((len(found),time.perf_counter()))
         while found:
             heat, found = found[:FINALISTS], found[FINALISTS:]
             starts = [Attempt(begin(structure, after=attempt.run)) for attempt in heat]
@@ -85,6 +85,12 @@ class EM(Engine):
                 if best := self._finish(climber, start, alone=True):
                     return replace(best, starts=len(search.reached), starts_at_best=search.starts_at(attempt))
         return None
+
+    def _search_sample(self, climber: Climber, size: int, seed: int) -> Search:
+        table = climber.table
+        if table.n_rows > size:
+            table = table.remember(("sample", size, seed), lambda: coreset(table, size, np.random.default_rng(seed)))
+        return Search(replace(climber, table=table), max(self.tol, TOL / size), self.max_iter)
 
     def _search(self, climber: Climber) -> Search:
         return Search(climber, max(self.tol, SEARCH_TOLERANCE), self.max_iter)

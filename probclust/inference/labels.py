@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from probclust.geometry.nearest import best_of
+from probclust.geometry.nearest import rank_scores
 
 
 def soft(log_joint: Any) -> tuple[Any, Any]:
@@ -18,5 +18,5 @@ def soft(log_joint: Any) -> tuple[Any, Any]:
 
 def hard(log_joint: Any) -> tuple[Any, Any]:
     """All to the likeliest cluster, and that cluster's log joint."""
-    labels, best = best_of(log_joint)
+    labels, best, _ = rank_scores(log_joint)
     return (np.arange(len(log_joint), dtype=np.int32)[:, None] == labels).astype(log_joint.dtype), best

@@ -1,6 +1,6 @@
 """What a fitted structure says about each row. Rows x k is held only when it is asked for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -9,7 +9,7 @@ from jax import lax
 from probclust.data.blocks import Block, Blocks
 from probclust.data.table import Table
 from probclust.families.base import Params
-from probclust.geometry.nearest import best_of
+from probclust.geometry.nearest import rank_scores
 from probclust.inference.labels import soft
 from probclust.inference.schedules import to_host
 from probclust.models.base import Structure
@@ -24,7 +24,7 @@ _CHUNK_CELLS = 2**19
 def _outputs(log_joint: Any, wanted: Sequence[Output]) -> list[Any]:
     xp = log_joint.__array_namespace__()
     outputs: dict[Output, Any] = {}
-    outputs["labels"], best = best_of(log_joint)
+    outputs["labels"], best, _ = rank_scores(log_joint)
     if tuple(wanted) != ("labels",):
         responsibilities, log_density = soft(log_joint)
         surprise = xp.where(responsibilities > 0, log_density - log_joint, 0)
@@ -41,10 +41,10 @@ def _outputs(log_joint: Any, wanted: Sequence[Output]) -> list[Any]:
 def _score_chunk(
     structure: Structure, params: Params, blocks: Blocks, first: Any, count: int, wanted: tuple[Output, ...]
 ) -> list[Any]:
-    def score(index: Any) -> list[Any]:
-        return _outputs(structure.log_joint(params, blocks.block(index), fast=True), wanted)
+    def run(log_joint: Callable[[Block], Any]) -> list[Any]:
+        return lax.map(lambda i: _outputs(log_joint(blocks.block(i)), wanted), first + np.arange(count))
 
-    return [output.reshape(-1, *output.shape[2:]) for output in lax.map(score, first + np.arange(count))]
+    return [output.reshape(-1, *output.shape[2:]) for output in structure.with_log_joint(params, run)]
 
 
 def score_rows(structure: Structure, params: Params, table: Table, *wanted: Output) -> list[np.ndarray]:
@@ -67,11 +67,11 @@ def score_rows(structure: Structure, params: Params, table: Table, *wanted: Outp
         return outputs
     if structure.runs_in_numpy and table.values.size * structure.slots <= _NUMPY_CELLS:
         block: Any = Block(table.values, table.weights)  # type: ignore[arg-type]
-        store(0, _outputs(structure.log_joint(params, block, fast=False)[:k], wanted))
+        store(0, _outputs(structure.log_joint(params, block)[:k], wanted))
         return outputs
 
     blocks = structure.blocks(table)
-    per_block = blocks.size * max(structure.slots, structure.row_cost() / 200)
+    per_block = blocks.size * max(structure.slots, structure.row_cost() / 2000)
     count = int(np.clip(_CHUNK_CELLS // per_block, 1, max(len(table.buffer) // blocks.size // 2, 1)))
     parallel_map(
         lambda first: store(

@@ -24,7 +24,7 @@ from probclust.runtime import CORES, compiled, parallel_map
 
 # Costs are in multiplications, of which a core does about 3e10 a second.
 _CALL_COST = 5e9
-_SHARD_COST = 4e8
+_SHARD_COST = 2e9
 _THREAD_COST = 1e7
 _LANES = 10
 _STEPS_PER_CALL = 256
@@ -154,20 +154,30 @@ class Sweeper(Protocol):
 
 
 _sweep_shard = compiled(static_argnums=1)(sweep_span)
+
+
+@compiled()
+def _advance(
+    structure: Structure, run: Run, blocks: Blocks, proposal: tuple[Params, Any], sums: Sums, limits: Limits
+) -> tuple[Run, tuple[Params, Any]]:
+    run = absorb(structure, run, *proposal, sums, limits)
+    return run, propose(structure, run, blocks)
+
+
 _propose = compiled()(propose)
-_absorb = compiled()(absorb)
 
 
 class ShardedSweeper:
     def __init__(self, structure: Structure, rule: LabelRule, blocks: Blocks):
-        self._arguments = structure, rule
-        self._blocks, self._spans = blocks, shards(structure, blocks)
+        spans = [np.array(span) for span in shards(structure, blocks)]
+        self._structure, self._blocks, self._spans = jax.device_put((structure, blocks, spans))
+        self._rule = rule
 
     def __call__(self, params: Params, given: np.ndarray | None) -> Sums:
-        blocks = replace(self._blocks, given=jax.device_put(given))
+        blocks = self._blocks if given is None else replace(self._blocks, given=jax.device_put(given))
         return add(
             parallel_map(
-                lambda span: to_host(_sweep_shard(*self._arguments, params, blocks, span)), self._spans
+                lambda span: to_host(_sweep_shard(self._structure, self._rule, params, blocks, span)), self._spans
             )
         )
 
@@ -184,12 +194,13 @@ def climb_sharded(
     progress: Progress,
 ) -> Attempt:
     """Advance one run on large data, with Python between the passes."""
-    structure, blocks, run = jax.device_put((structure, blocks, attempt.run))
+    structure, blocks, run, device_limits = jax.device_put((structure, blocks, attempt.run, limits))
     on_host, history = attempt.run, []
+    starting = on_host.gauges.iteration < 0
+    proposal = jax.device_put((run.params, np.float64(0))) if starting else _propose(structure, run, blocks)
     while on_host.going(limits):
-        params, log_prior = _propose(structure, run, blocks)
-        sums = sweeper(params, attempt.given if on_host.gauges.iteration < 0 else None)
-        run = _absorb(structure, run, params, log_prior, sums, limits)
+        sums = sweeper(proposal[0], attempt.given if on_host.gauges.iteration < 0 else None)
+        run, proposal = _advance(structure, run, blocks, proposal, sums, device_limits)
         on_host = on_host._replace(scalars=to_host(run.scalars))
         history.append(on_host.scalars[0])
         progress.advance()

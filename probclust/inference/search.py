@@ -26,6 +26,7 @@ from probclust.models.kmeans import Centres
 
 _SCREENING_ITERATIONS = 20
 FINALISTS = 3
+S1=4;S2=2;S3=12;KEEP=4;MARGIN=0
 SEARCH_TOLERANCE = 1e-6
 """Per row. Maxima are ranked at this tolerance, and only the winner is taken further."""
 SAME_MAXIMUM = 2e-5
@@ -88,6 +89,7 @@ class Search:
     climber: Climber
     tol: float
     max_iter: int
+    finalists: int = FINALISTS
     reached: list[float] = field(default_factory=list)
     """Where each start ended or was left; -inf if it collapsed."""
 
@@ -95,13 +97,25 @@ class Search:
     def _same(self) -> float:
         return SAME_MAXIMUM * self.climber.table.n
 
-    def run(self, restarts: int, seed: int) -> list[Attempt]:
-        """The distinct maxima found that are not collapsed, best first."""
-        structure, table = self.climber.structure, self.climber.table
-        k = int(structure.k)
-        found = self._race(fresh_partitions(table, k, restarts, structure.start_spaces, seed), FINALISTS)
-        while found and k >= 3 and restarts > 1:
-            rivals = self._race([(labels, 1) for labels in self._variations(found[0])], FINALISTS, found[0])
+    def run(self, restarts: int, seed: int, scout: Climber | None = None) -> list[Attempt]:
+        """The distinct maxima found that are not collapsed, best first.
+
+        A `scout` makes the starts on a smaller sample. It does not rank them: there the best would be those
+        that fit its noise.
+        """
+        structure = self.climber.structure
+        maker = scout or self.climber
+        partitions = fresh_partitions(maker.table, int(structure.k), restarts, structure.start_spaces, seed, bool(scout))
+        starts = _attempts(maker, partitions)
+        if scout:
+            scouted = scout.climb([attempt for attempt, _ in starts], self.tol, S1)
+            starts = [(Attempt(begin(structure, one.run)), times) for one, (_, times) in zip(scouted, starts, strict=True)]
+            starts = self._screen(starts, S2)
+            self.reached += [-np.inf for _, times in starts[KEEP:] for _ in range(times)]
+            starts = starts[:KEEP]
+        found = self._race(starts)
+        while found and restarts > 1 and structure.k >= 3:
+            rivals = self._race(_attempts(self.climber, [(labels, 1) for labels in self._variations(found[0])]), found[0])
             improved = bool(rivals) and rivals[0].objective > found[0].objective + self._same
             found = self._distinct(found + rivals)
             if not improved:
@@ -116,26 +130,27 @@ class Search:
             labels, shares = score_rows(structure, attempt.run.params, table, "labels", "responsibilities")
         return split_and_merge(table, structure.start_spaces[0], int(structure.k), labels, shares)
 
-    def _race(
-        self, starts: list[tuple[np.ndarray, int]], finalists: int, champion: Attempt | None = None
-    ) -> list[Attempt]:
-        """Screen the starts, then finish the best distinct ones until `finalists` have not collapsed."""
-        climber = self.climber
-        starts = [start for start in starts if np.bincount(start[0], minlength=climber.structure.k).all()]
-        if not starts:
-            return []
-        screening = min(_SCREENING_ITERATIONS, self.max_iter)
-        screened = climber.climb([climber.attempt(labels) for labels, _ in starts], self.tol, screening)
+    def _screen(self, starts: list[tuple[Attempt, int]], iterations: int) -> list[tuple[Attempt, int]]:
+        """Runs after a few iterations, best first, without the singular ones and with equal ones joined."""
+        screened = self.climber.climb([attempt for attempt, _ in starts], self.tol, min(iterations, self.max_iter))
         queue: list[tuple[Attempt, int]] = []
-        for attempt, (_, times) in sorted(
-            zip(screened, starts, strict=True), key=lambda pair: -pair[0].objective
-        ):
-            if not climber.sound(attempt, finished=False):
+        for attempt, (_, times) in sorted(zip(screened, starts, strict=True), key=lambda pair: -pair[0].objective):
+            if not self.climber.sound(attempt, finished=False):
                 self.reached += [-np.inf] * times
             elif queue and queue[-1][0].objective - attempt.objective < self._same / 10:
                 queue[-1] = queue[-1][0], queue[-1][1] + times
             else:
                 queue.append((attempt, times))
+        return queue
+
+    def _race(self, starts: list[tuple[Attempt, int]], champion: Attempt | None = None) -> list[Attempt]:
+        """Screen the starts, then finish the best distinct ones until a few have not collapsed."""
+        climber, finalists = self.climber, self.finalists
+        if not starts:
+            return []
+        queue = self._screen(starts, _SCREENING_ITERATIONS if finalists==3 else S3)
+        if champion and finalists<3:
+            queue=[q for q in queue if q[0].objective>champion.objective-MARGIN*climber.table.n]
         finished: list[Attempt] = []
         while queue and len(finished) < finalists:
             heat, queue = queue[: finalists - len(finished)], queue[finalists - len(finished) :]
@@ -156,6 +171,11 @@ class Search:
 
     def starts_at(self, attempt: Attempt) -> int:
         return sum(abs(objective - attempt.objective) <= self._same for objective in self.reached)
+
+
+def _attempts(climber: Climber, partitions: list[tuple[np.ndarray, int]]) -> list[tuple[Attempt, int]]:
+    full = [(labels, times) for labels, times in partitions if np.bincount(labels, minlength=climber.structure.k).all()]
+    return [(climber.attempt(labels), times) for labels, times in full]
 
 
 def sample_size(structure: Structure) -> int:

@@ -5,6 +5,7 @@ import numpy as np
 from probclust.data.table import Table
 from probclust.geometry.seeding import bisect, cluster_means, kmeans_plus_plus, refine
 from probclust.geometry.spaces import Space, embed
+from probclust.runtime import quiet_product
 
 _LLOYD_STEPS: dict[Space, int] = {"raw": 0, "scaled": 0, "whitened": 10}
 _SEEDS_AT_ONCE = 10
@@ -12,7 +13,7 @@ _MERGES, _SPLITS = 2, 3
 
 
 def fresh_partitions(
-    table: Table, k: int, count: int, spaces: tuple[Space, ...], seed: int
+    table: Table, k: int, count: int, spaces: tuple[Space, ...], seed: int, polish: bool = False
 ) -> list[tuple[np.ndarray, int]]:
     """`count` k-means++ partitions, shared between `spaces`: each distinct one, and how often it came up."""
 
@@ -26,7 +27,7 @@ def fresh_partitions(
                     points, table.weights, k, min(wanted - done, _SEEDS_AT_ONCE), rng
                 ):
                     labels = _by_first_appearance(
-                        refine(points, table.weights, labels, k, _LLOYD_STEPS[space]), k
+                        refine(points, table.weights, labels, k, 10 if polish else _LLOYD_STEPS[space]), k
                     )
                     found[labels.tobytes()] = labels, found.get(labels.tobytes(), (None, 0))[1] + 1
         return list(found.values())
@@ -57,7 +58,7 @@ def split_and_merge(
         likeness = -gaps * np.outer(sizes, sizes) / (sizes[:, None] + sizes + 1e-300)
         bulk = np.bincount(labels, weights * ((points - means[labels]) ** 2).sum(axis=1), k)
     else:
-        overlap = (responsibilities.T * weights) @ responsibilities
+        overlap = quiet_product(responsibilities.T * weights, responsibilities)
         norms = np.sqrt(np.diag(overlap)) + 1e-150
         likeness, bulk = overlap / np.outer(norms, norms), sizes
     firsts, seconds = np.triu_indices(k, 1)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, ClassVar, Protocol
 
 import jax
@@ -11,7 +12,7 @@ from jaxtyping import Array, Float
 from probclust.data.blocks import Block, Blocks, round_up
 from probclust.data.columns import Layout
 from probclust.data.table import Table
-from probclust.families.base import Params, Statistics, Sums
+from probclust.families.base import Params, Result, Statistics, Sums
 from probclust.geometry.spaces import Space
 
 Total = Callable[[Callable[[Block], Sums]], Sums]
@@ -83,8 +84,12 @@ class Structure(ABC):
         """The parameter step, and the log prior of its result."""
 
     @abstractmethod
-    def log_joint(self, params: Params, block: Block, *, fast: bool) -> Float[Array, "slots rows"]:
-        """Log weight plus log-likelihood, in float64. Only compiled code may ask for `fast`."""
+    def log_joint(self, params: Params, block: Block) -> Float[Array, "slots rows"]:
+        """Log weight plus log-likelihood, in float64."""
+
+    def with_log_joint(self, params: Params, run: Callable[[Callable[[Block], Array]], Result]) -> Result:
+        """Call `run` with `log_joint` in its fastest accurate form. For compiled code."""
+        return run(partial(self.log_joint, params))
 
     def with_prior(self, table: Table) -> "Structure | None":
         """The structure whose parameter step gives the posterior mode, if it has a default prior."""
@@ -93,6 +98,9 @@ class Structure(ABC):
     def flaw(self, params: Params, statistics: Statistics, table: Table) -> str:
         """Why a converged run is a spurious maximum, or ""."""
         return ""
+
+    @abstractmethod
+    def n_parameters(self) -> int: ...
 
     @abstractmethod
     def weights(self, params: Params) -> np.ndarray: ...

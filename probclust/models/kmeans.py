@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -15,7 +17,7 @@ from probclust.data.scales import common_spread, fits_single_precision, require_
 from probclust.data.table import Table
 from probclust.families.base import Result
 from probclust.families.gaussian.forms import Scaling
-from probclust.geometry.nearest import best_of
+from probclust.geometry.nearest import rank_scores
 from probclust.geometry.spaces import Space
 from probclust.models.base import LabelRule, Model, Structure, Total
 from probclust.runtime import pytree, static
@@ -74,8 +76,19 @@ class CentreStatistics(NamedTuple):
     mean: Float[Array, "slots d"]
 
 
-Scorer = Callable[[Array], tuple[Float[Array, "slots rows"], Any]]
-"""Maps values to scores and offsets, such that a squared distance is offset - 2 x score."""
+class Scorer(NamedTuple):
+    scores: Callable[[Array], Float[Array, "slots rows"]]
+    """Minus half the squared distance from each row to each centre,"""
+    lacks_length: bool
+    """but for the row's own squared length, which is the same for every centre."""
+
+
+def sum_by_label(terms: Any, labels: Int[Array, " rows"], slots: int) -> Any:
+    def scatter(term: Array) -> Array:
+        zeros = jnp.zeros((slots, *term.shape[1:]))
+        return zeros.at[labels].add(term, mode="promise_in_bounds", wrap_negative_indices=False)
+
+    return jax.tree.map(scatter, terms)
 
 
 @pytree
@@ -96,14 +109,18 @@ class Centres(Structure):
         return len(self.scaling.centre)
 
     @property
+    def precision(self) -> type:
+        return np.float32 if self.single else np.float64
+
+    @property
     def runs_in_numpy(self) -> bool:
         return True
 
     def width(self) -> int:
-        return 3 * self.d + self.slots
+        return 6 * self.d + 2 * self.slots
 
     def row_cost(self) -> float:
-        return (self.d + 10) * (self.slots + 20)
+        return (self.d + 8) * (self.slots + 16)
 
     def rows_needed(self) -> int:
         return 30
@@ -112,9 +129,10 @@ class Centres(Structure):
         mean: Any = np.zeros((self.slots, self.d))
         return CentreParams(mean, mean[:, 0]), CentreStatistics(self.active / self.k, mean)
 
-    def log_joint(self, params: CentreParams, block: Block, *, fast: bool) -> Array:
-        if fast:
-            return self.with_scorer(params, np.float64, lambda score: score(block.values)[0])
+    def with_log_joint(self, params: CentreParams, run: Callable[[Callable[[Block], Array]], Result]) -> Result:
+        return self.with_scorer(params, np.float64, lambda scorer: run(lambda block: scorer.scores(block.values)))
+
+    def log_joint(self, params: CentreParams, block: Block) -> Array:
         deviations = self.scaling.rows(block.values, np.float64).T - params.mean[:, :, None]
         return self._idle(deviations) - 0.5 * (deviations * deviations).sum(axis=1)
 
@@ -127,35 +145,29 @@ class Centres(Structure):
         mean = params.mean.astype(dtype)
         constant = (self._idle(mean) - 0.5 * (params.mean**2).sum(axis=1, keepdims=True)).astype(dtype)
 
-        def expanded(values: Array) -> tuple[Array, Any]:
-            rows = self.scaling.rows(values, dtype)
-            return mean @ rows.T + constant, (rows * rows).sum(axis=1)
+        def expanded(values: Array) -> Array:
+            rows = self.scaling.rows(values, dtype).T
+            # With few columns XLA transposes a block faster than the matrix product does.
+            return mean @ (lax.optimization_barrier(rows) if self.d <= 8 else rows) + constant
 
-        def direct(values: Array) -> tuple[Array, Any]:
-            return self.log_joint(params, Block(values, values[:, 0]), fast=False), 0.0
+        def direct(values: Array) -> Array:
+            return self.log_joint(params, Block(values, values[:, 0]))
 
         crowded = params.crowding.max() > _CROWDING_LIMIT[dtype.itemsize]
-        return lax.cond(crowded, lambda: run(direct), lambda: run(expanded))
+        return lax.cond(crowded, lambda: run(Scorer(direct, False)), lambda: run(Scorer(expanded, True)))
 
     def sweep(self, params: CentreParams, rule: LabelRule, total: Total, dtype: Any) -> CentreSums:
-        def block_sums(score: Scorer, block: Block) -> CentreSums:
-            labels = best_of(score(block.values)[0])[0]
+        def block_sums(scorer: Scorer, block: Block) -> CentreSums:
+            labels = rank_scores(scorer.scores(block.values)).position
             if block.given is not None:
                 labels = jnp.where(block.given >= 0, block.given, labels)
-            return self.sums(params, block, labels)
+            deviations = self.scaling.rows(block.values, np.float64) - pick(params.mean, labels)
+            weights = block.weights.astype(jnp.float64)
+            weighted = deviations * weights[:, None]
+            sizes, first = sum_by_label((weights, weighted), labels, self.slots)
+            return CentreSums(sizes, first, jnp.vdot(weighted, deviations))
 
-        return self.with_scorer(params, dtype, lambda score: total(lambda block: block_sums(score, block)))
-
-    def sums(self, params: CentreParams, block: Block, labels: Int[Array, " rows"]) -> CentreSums:
-        deviations = self.scaling.rows(block.values, np.float64) - pick(params.mean, labels)
-        weights = block.weights.astype(jnp.float64)
-        weighted = deviations * weights[:, None]
-
-        def by_label(terms: Array) -> Array:
-            zeros = jnp.zeros((self.slots, *terms.shape[1:]))
-            return zeros.at[labels].add(terms, mode="promise_in_bounds", wrap_negative_indices=False)
-
-        return CentreSums(by_label(weights), by_label(weighted), (weighted * deviations).sum())
+        return self.with_scorer(params, dtype, lambda scorer: total(partial(block_sums, scorer)))
 
     def summarise(self, params: CentreParams, sums: CentreSums) -> tuple[Any, CentreStatistics]:
         present = sums.sizes > self.least_size
@@ -173,33 +185,38 @@ class Centres(Structure):
         self, statistics: CentreStatistics, previous: CentreParams, blocks: Blocks
     ) -> tuple[CentreParams, Any]:
         def reseed(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            mean, empty = state
-            slot = empty.argmax()
-            return mean.at[slot].set(self._farthest_row(mean, ~empty & self.active, blocks)), empty.at[
-                slot
-            ].set(False)
+            mean, placed = state
+            slot = (self.active & ~placed).argmax()
+            return mean.at[slot].set(self._badly_served_row(mean, placed, blocks)), placed.at[slot].set(True)
 
-        empty = self.active & (statistics.shares == 0)
-        mean = lax.while_loop(lambda state: state[1].any(), reseed, (statistics.mean, empty))[0]
-        others = self.active & ~np.eye(self.slots, dtype=bool)
-        gaps = jnp.where(others, ((mean[:, None] - mean) ** 2).sum(axis=-1), np.inf).min(axis=1)
-        crowding = jnp.where(self.active, (mean**2).sum(axis=1) / (gaps + _LEAST_INERTIA), 0)
-        return CentreParams(mean, crowding), 0.0
+        start = statistics.mean, self.active & (statistics.shares > 0)
+        mean = lax.while_loop(lambda state: (self.active & ~state[1]).any(), reseed, start)[0]
+        lengths = (mean**2).sum(axis=1)
+        others = self.active[:, None] & ~jnp.eye(self.slots, dtype=bool)
+        gaps = lengths + jnp.where(others, lengths[:, None] - 2 * mean @ mean.T, np.inf).min(axis=0)
+        crowding = jnp.where(self.active, lengths / jnp.maximum(gaps, _LEAST_INERTIA), 0)
+        return CentreParams(mean, crowding), jnp.zeros(())
 
-    def _farthest_row(self, mean: Array, placed: Array, blocks: Blocks) -> Array:
-        """The row that the placed centres serve worst, scaled."""
+    def _badly_served_row(self, mean: Array, placed: Array, blocks: Blocks) -> Array:
+        """Of a block of rows from all over the table, the farthest from any centre, scaled.
 
-        def search(index: Array, worst: tuple[Array, Array]) -> tuple[Array, Array]:
-            block = blocks.block(index)
+        If all of those sit on centres, the search goes on through the other rows.
+        """
+
+        def search(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            offset, _, _ = state
+            block = blocks.gather((offset + blocks.count * np.arange(blocks.size)) % blocks.n_rows)
             rows = self.scaling.rows(block.values, np.float64)
-            distances = ((rows.T - mean[:, :, None]) ** 2).sum(axis=1)
-            distances = jnp.where(placed[:, None], distances, np.inf).min(axis=0) * (block.weights > 0)
-            row = distances.argmax()
-            return jnp.maximum(worst[0], distances[row]), jnp.where(
-                distances[row] > worst[0], rows[row], worst[1]
-            )
+            nearest = rank_scores(jnp.where(placed, -0.5 * (mean**2).sum(axis=1), -np.inf)[:, None] + mean @ rows.T)
+            distances = ((rows - pick(mean, nearest.position)) ** 2).sum(axis=1)
+            row = rows[distances.argmax()]
+            return offset + 1, distances.max() > 1e-24 * (row**2).sum(), row
 
-        return lax.fori_loop(0, blocks.count, search, (jnp.float64(-1), mean[0]))[1]
+        start = jnp.int64(0), jnp.bool_(False), mean[0]
+        return lax.while_loop(lambda state: ~state[1] & (state[0] < blocks.count), search, start)[2]
+
+    def n_parameters(self) -> int:
+        return int(self.k) * self.d
 
     def weights(self, params: CentreParams) -> np.ndarray:
         return np.full(self.k, 1 / self.k)

@@ -1,7 +1,8 @@
 """One hidden label for each row."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -14,7 +15,7 @@ from probclust.data.columns import Layout
 from probclust.data.scales import require_distinct_rows
 from probclust.data.table import Table
 from probclust.errors import InputError
-from probclust.families.base import Components, Family, Form, Params, Statistics, Sums, lost_in
+from probclust.families.base import Components, Family, Form, Params, Result, Statistics, Sums, lost_in
 from probclust.families.gaussian import Gaussian
 from probclust.models.base import LabelRule, Model, Structure, Total
 from probclust.runtime import pytree, static
@@ -127,13 +128,13 @@ class MixtureStructure(Structure):
         )
         return MixtureParams(jnp.log(shares / shares.sum()), components), log_prior
 
-    def log_joint(self, params: MixtureParams, block: Block, *, fast: bool) -> Array:
-        def run(form: Form) -> Array:
-            return form.log_likelihoods(form.features(block)) + params.log_weights[:, None]
+    def log_joint(self, params: MixtureParams, block: Block) -> Array:
+        return _log_joint(self.components.form(params.components), params, block)
 
-        if fast:
-            return self.components.with_form(params.components, np.float64, run)
-        return run(self.components.form(params.components))
+    def with_log_joint(self, params: MixtureParams, run: Callable[[Callable[[Block], Array]], Result]) -> Result:
+        return self.components.with_form(
+            params.components, np.float64, lambda form: run(partial(_log_joint, form, params))
+        )
 
     def with_prior(self, table: Table) -> "MixtureStructure | None":
         components = self.components.with_prior(table, int(self.k))
@@ -158,6 +159,10 @@ class MixtureStructure(Structure):
     def sample(self, params: MixtureParams, n: int, rng: np.random.Generator) -> np.ndarray:
         labels = rng.choice(self.k, size=n, p=self.weights(params))
         return self.components.sample(self.in_use(params.components), labels, rng)
+
+
+def _log_joint(form: Form, params: MixtureParams, block: Block) -> Array:
+    return form.log_likelihoods(form.features(block)) + params.log_weights[:, None]
 
 
 def _impose(given: Array, responsibilities: Array) -> Array:

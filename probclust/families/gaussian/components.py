@@ -16,11 +16,12 @@ from probclust.families.gaussian import matrices as mat
 from probclust.families.gaussian.codes import CODES, count_parameters, rows_to_estimate
 from probclust.families.gaussian.collapse import SINGULAR_SHARE, find_collapse
 from probclust.families.gaussian.constraints import Constraint
-from probclust.families.gaussian.forms import Centred, Expanded, GaussianParams, MomentSums, Scaling, Tied
+from probclust.families.gaussian.forms import Centred, Expanded, GaussianParams, MomentSums, Scaling, Tied, Wide
 from probclust.families.gaussian.prior import PseudoRows, default_prior
 from probclust.runtime import pytree, static
 
 _CONDITION_LIMIT = {4: 1e4, 8: 1e9}  # by the bytes of a float
+_WIDE_FROM = 32
 _EXPANDED_UP_TO = 128  # columns; beyond, the products of a block outgrow the cache
 
 
@@ -86,7 +87,7 @@ class Gaussians(Components):
         if not self._can_expand:
             return run(self.form(params))
         dtype = np.dtype(dtype if self.single else np.float64)
-        fast = Tied if self.pooled else Expanded
+        fast = Tied if self.pooled else Wide if self._diagonal and self.d >= _WIDE_FROM else Expanded
         return lax.cond(
             params.condition.max() > _CONDITION_LIMIT[dtype.itemsize],
             lambda: run(self.form(params)),

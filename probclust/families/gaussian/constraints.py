@@ -68,7 +68,7 @@ class Constraint:
             return self._solve_shared(scatter, sizes, active, previous)
         axes = None
         if self.frame == "own":
-            axes, scatter = lax.map(_eigenvectors, scatter)
+            axes, scatter = lax.map(_eigenvectors, scatter)  # a batched call can deadlock on jax 0.10
         start = Covariances(scatter, scatter, previous.pivots, previous.volume, None)
         solved = _settle(
             lambda current: self._volumes_and_shapes(scatter, sizes, active, current.volume),

@@ -1,4 +1,4 @@
-"""Three ways to pass Gaussians over a block. All work on scaled rows, (x - centre) / unit."""
+"""Ways to pass Gaussians over a block. All work on scaled rows, (x - centre) / unit."""
 
 from typing import Any, NamedTuple
 
@@ -113,6 +113,25 @@ class Expanded(Form):
     def _rounding(self, sums: Array) -> Any:
         """What rounding the coefficients to float32 took from the log-likelihood. It does not average out."""
         return 0.0 if self.dtype == np.float64 else (lost_in(self.natural, self.dtype) * sums.T).sum()
+
+
+class Wide(Expanded):
+    """`Expanded` for diagonal covariances on many columns, where transposing the block would cost the most."""
+
+    def features(self, block: Block) -> Any:
+        scaled = self.scaling.rows(block.values, self.dtype)
+        return scaled, scaled * scaled
+
+    def log_likelihoods(self, features: Any) -> Array:
+        scaled, squares = features
+        constant, linear, quadratic = jnp.split(self.rounded, [1, self.d + 1], axis=1)
+        return constant + linear @ scaled.T + quadratic @ squares.T
+
+    def sums(self, features: Any, responsibilities: Array) -> Any:
+        return responsibilities.sum(axis=1, keepdims=True), *(responsibilities @ part for part in features)
+
+    def finish(self, sums: Any) -> tuple[MomentSums, Any]:
+        return super().finish(jnp.concatenate(sums, axis=1).T)
 
 
 class Tied(Expanded):

@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-_LAPACK_FROM = 17  # columns; below this a call costs more than the arithmetic
+_SMALL = 16  # columns; up to here a library call costs more than the arithmetic
 
 
 def diagonal(matrices: Any) -> Any:
@@ -40,7 +40,7 @@ def apply(matrices: Any, vectors: Any) -> Any:
 
 def product(first: Any, second: Any) -> Any:
     """Matrix products; small ones as a fused sum, which XLA runs faster than a batch of calls."""
-    if first.shape[-1] < _LAPACK_FROM:
+    if first.shape[-1] <= _SMALL:
         return (first[..., :, :, None] * second[..., None, :, :]).sum(axis=-2)
     return first @ second
 
@@ -54,20 +54,39 @@ def dense(matrices: np.ndarray) -> np.ndarray:
 
 
 def factorise(matrices: Array) -> tuple[Array, Float[Array, "slots d"]]:
-    """The inverse Cholesky factors and the squared pivots. Not finite unless positive definite."""
+    """The inverse Cholesky factors and the squared pivots. Not finite unless positive definite.
+
+    Gaussian elimination on [matrix, I], for all matrices at once. LAPACK is slower on small ones, leaves
+    threads spinning after large ones, and can deadlock on a batch under jax 0.10.
+    """
     if matrices.ndim == 2:
         return lax.rsqrt(matrices), matrices
     d = matrices.shape[-1]
-    identity = np.eye(d)
-    if d >= _LAPACK_FROM:
+    if d <= _SMALL:
+        return _factorise_small(matrices)
+    panels = -(-d // _SMALL)
+    height = -(-d // panels)
+    size = panels * height
+    matrices = jnp.pad(matrices, [(0, 0), (0, size - d), (0, size - d)]) + np.diag(np.arange(size) >= d)
 
-        def invert(matrix: Array) -> tuple[Array, Array]:
-            lower = lax.linalg.cholesky(matrix, symmetrize_input=False)
-            return lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True), jnp.diag(
-                lower
-            ) ** 2
+    def eliminate(panel: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        rows, pivots = state
+        start = panel * height
+        band = lax.dynamic_slice_in_dim(rows, start, height, axis=1)
+        whitener, band_pivots = _factorise_small(lax.dynamic_slice_in_dim(band, start, height, axis=2))
+        band = whitener @ band
+        rows -= jnp.where(np.arange(size) >= start + height, band[..., :size], 0).mT @ band
+        return (
+            lax.dynamic_update_slice_in_dim(rows, band, start, axis=1),
+            lax.dynamic_update_slice_in_dim(pivots, band_pivots, start, axis=1),
+        )
 
-        return lax.map(invert, matrices)  # one at a time: batched LAPACK calls can deadlock on jax 0.10
+    rows, pivots = lax.fori_loop(0, panels, eliminate, (_beside_identity(matrices), matrices[:, 0]))
+    return rows[:, :d, size : size + d], pivots[:, :d]
+
+
+def _factorise_small(matrices: Array) -> tuple[Array, Array]:
+    d = matrices.shape[-1]
 
     def eliminate(j: Array, rows: Array) -> Array:
         pivot_row = lax.dynamic_index_in_dim(rows, j, axis=1, allow_negative_indices=False)
@@ -75,8 +94,10 @@ def factorise(matrices: Array) -> tuple[Array, Float[Array, "slots d"]]:
         pivot = lax.dynamic_index_in_dim(pivot_row, j, axis=2, allow_negative_indices=False)
         return rows - jnp.where(np.arange(d)[:, None] > j, column / pivot, 0) * pivot_row
 
-    # Gaussian elimination turns [matrix, I] into [pivots * L.T, inverse of L], L being unit lower triangular.
-    rows = jnp.concatenate([matrices, jnp.broadcast_to(identity, matrices.shape)], axis=-1)
-    rows = lax.fori_loop(0, d - 1, eliminate, rows)
+    rows = lax.fori_loop(0, d - 1, eliminate, _beside_identity(matrices))
     pivots = diagonal(rows[..., :d])
     return rows[..., d:] * lax.rsqrt(pivots)[..., None], pivots
+
+
+def _beside_identity(matrices: Array) -> Array:
+    return jnp.concatenate([matrices, jnp.broadcast_to(np.eye(matrices.shape[-1]), matrices.shape)], axis=-1)
