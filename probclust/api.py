@@ -100,9 +100,11 @@ def _start(init: Any, structure: Structure, table: Table, used: Table, layout: L
             raise InputError("init has a centre that is not finite")
         space = structure.start_spaces[0]
         centres = embed(used, space, centres[:, layout.kept])
-        return np.concatenate(
-            [nearest_centre(embed(used, space, used.values[rows]), centres) for rows in used.chunks()]
-        )
+        parts = (nearest_centre(embed(used, space, used.values[rows]), centres) for rows in used.chunks())
+        labels = np.concatenate(list(parts))
+        if not structure.always_hard and not (sizes := np.bincount(labels, minlength=k)).all():
+            raise InputError(f"centre {sizes.argmin()} of init is the nearest to no row")
+        return labels
     start = read_init(init, table, k)
     return start.argmax(axis=1).astype(np.int32) if start.ndim == 2 and structure.always_hard else start
 

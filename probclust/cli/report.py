@@ -11,6 +11,7 @@ import pandas as pd
 
 from probclust.cli.measurements import Measurements
 from probclust.cli.table import Table, counted
+from probclust.selection.comparison import Comparison
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Report:
     file: Path
     table: Table
     measurements: Measurements
-    comparison: Any
+    comparison: Comparison
     seed: int
     out: Path | None
     added: list[str]

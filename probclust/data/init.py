@@ -34,14 +34,14 @@ def _labels(given: np.ndarray, k: int) -> np.ndarray:
         if np.bincount(labels[: 64 * k], minlength=k).all() or np.bincount(labels, minlength=k).all():
             return labels
     try:
-        classes, labels = np.unique(given, return_inverse=True)
+        classes, codes = np.unique(given, return_inverse=True)
     except TypeError:
         raise InputError("init has missing labels, or labels of mixed types") from None
     if any(name is None or name != name for name in classes):
         raise InputError("init has missing labels: every row needs one")
     if len(classes) != k:
-        raise InputError(f"init has {len(classes)} different labels, but k = {k}")
-    return labels.astype(np.int32)
+        raise InputError(f"init has {len(classes)} different label(s), but k = {k}")
+    return codes.astype(np.int32)
 
 
 def _responsibilities(given: np.ndarray, table: Table) -> np.ndarray:

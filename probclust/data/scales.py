@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probclust.data.table import Table
+from probclust.data.table import LARGEST_VALUE, Table
 from probclust.errors import InputError
 
 MAD_TO_SD = 1.482602218505602
@@ -39,6 +39,11 @@ def _measure(table: Table) -> Scales:
     spread = _median(np.abs(columns - centre[:, None]), weights)
     if (flat := np.flatnonzero(spread == 0)).size:
         spread[flat] = average(table, lambda x: np.abs(x[:, flat] - centre[flat]))
+    if (tiny := (spread > 0) & (spread < 1 / LARGEST_VALUE)).any():
+        raise InputError(
+            f"column {table.columns[tiny.argmax()]!r} varies by about {spread[tiny][0]:.0e}, "
+            "which is too small to square: rescale it"
+        )
     return Scales(centre, spread)
 
 

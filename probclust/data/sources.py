@@ -61,7 +61,9 @@ def open_source(data: Any, wanted: Sequence[Hashable] | None = None) -> Source:
 
 
 def _open_frame(frame: Any, wanted: Sequence[Hashable] | None) -> Source:
-    if frame.ndim == 1:
+    if frame.ndim == 1 and wanted is not None and len(wanted) > 1:
+        frame = frame.to_frame().T.infer_objects()  # one row, as from `frame.iloc[i]`
+    elif frame.ndim == 1:
         unnamed_for = wanted[0] if wanted is not None and frame.name is None else frame.name
         frame = frame.to_frame(0 if unnamed_for is None else unnamed_for)
     counts = Counter(frame.columns)

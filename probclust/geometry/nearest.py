@@ -23,7 +23,9 @@ def rank_scores(scores: Any) -> Ranking:
     So this is a tournament in groups.
     """
     if isinstance(scores, np.ndarray):
-        second = np.partition(scores, -2, axis=0)[-2] if len(scores) > 1 else np.full(scores.shape[1], -np.inf)
+        second = (
+            np.partition(scores, -2, axis=0)[-2] if len(scores) > 1 else np.full(scores.shape[1], -np.inf)
+        )
         return Ranking(scores.argmax(axis=0), scores.max(axis=0), second)
     lowest = scores.dtype.type(-np.inf)
     nobody = Ranking(np.int32(len(scores) - 1), lowest, lowest)

@@ -43,7 +43,10 @@ def kmeans_plus_plus(
 
 def nearest_centre(points: Points, centres: Float[np.ndarray, "k d"]) -> Int[np.ndarray, " rows"]:
     halved = 0.5 * np.einsum("ij,ij->i", centres, centres)
-    parts = [(quiet_product(points[rows], centres.T) - halved).argmax(axis=1) for rows in chunks(len(points), len(centres))]
+    parts = [
+        (quiet_product(points[rows], centres.T) - halved).argmax(axis=1)
+        for rows in chunks(len(points), len(centres))
+    ]
     return np.concatenate(parts).astype(np.int32)
 
 

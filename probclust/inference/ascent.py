@@ -1,7 +1,8 @@
 """One run of EM as a state machine that takes one pass for each step.
 
-It is accelerated by SQUAREM (Varadhan and Roland 2008) on the statistics, not the parameters: the parameter
-step then enforces every constraint, whatever the family. A jump that does not raise the objective is dropped.
+It is accelerated by Anderson's method (Walker and Ni 2011) on the statistics, not the parameters: the
+parameter step then enforces every constraint, whatever the family. A jump that does not raise the objective
+is dropped, so the objective never falls.
 """
 
 import enum
@@ -10,12 +11,18 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
 from probclust.data.blocks import Blocks
 from probclust.families.base import Params, Statistics, Sums
+from probclust.families.gaussian.matrices import factorise
 from probclust.models.base import Structure
+
+_DEPTH = 5
+_MEMORY_CELLS = 2**21
+_CALM_STEPS = 3
 
 
 class Status(enum.IntEnum):
@@ -28,12 +35,12 @@ class Limits(NamedTuple):
     tolerance: Any
     """The gain still to come, in nats over all rows, at which to stop. 0 means never."""
     max_iter: Any
-    stride: Any
-    """The most that a jump may hope to gain, in nats over all rows. 0 means plain steps only."""
+    jump_below: Any
+    """Steps are plain until one gains less than this, in nats over all rows."""
 
     @staticmethod
-    def of(tolerance: float, max_iter: int, stride: float) -> "Limits":
-        return Limits(np.float64(tolerance), np.float64(max_iter), np.float64(stride))
+    def of(tolerance: float, max_iter: int, jump_below: float) -> "Limits":
+        return Limits(np.float64(tolerance), np.float64(max_iter), np.float64(jump_below))
 
 
 class Gauges(NamedTuple):
@@ -43,21 +50,22 @@ class Gauges(NamedTuple):
     iteration: Any = -1
     """-1 until the pass over the given labels is done."""
     status: Any = Status.RUNNING
-    phase: Any = 0
-    """0 and 1 are plain steps; 2 tries a jump."""
-    reach: Any = 1
-    """The longest jump allowed, in plain steps."""
-    slowness: Any = 1
-    """About 1 / (1 - rate of convergence), the largest of late."""
-    cycle_start: Any = -np.inf
-    calm_cycles: Any = 0
+    jumped: Any = 0
+    """Whether the point to try next is a jump."""
+    boldness: Any = 1
+    """The share of Anderson's jump to take."""
+    promise: Any = 0
+    """The move to the point to try next, times the plain step. What a move gains is in proportion."""
+    calm_steps: Any = 0
 
 
 class Run(NamedTuple):
     params: Params
     """The best so far."""
     points: Float[Array, "3 size"]
-    """Flat statistics: those of `params`, those to try next, and those at which the cycle began."""
+    """Flat statistics: those of `params`, those to try next, and the plain step that led to the first."""
+    memory: Float[Array, "2 depth size"]
+    """How the first and third of `points` changed in the latest steps."""
     scalars: Float[Array, " gauges"]
 
     @property
@@ -74,16 +82,19 @@ class Run(NamedTuple):
 
 def begin(structure: Structure, after: Run | None = None) -> Run:
     """A run whose first pass takes given labels or, `after` another run, starts from its statistics."""
-    if after is not None:
-        return Run(after.params, after.points[np.zeros(3, int)], _scalars(Gauges(iteration=0)))
-    params, statistics = structure.blank()
-    point = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(statistics)])
-    return Run(params, np.stack([point] * 3), _scalars(Gauges()))  # type: ignore[arg-type]
+    if after is None:
+        params, statistics = structure.blank()
+        point: Any = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(statistics)])
+    else:
+        params, point = after.params, after.points[0]
+    memory: Any = np.zeros((2, np.clip(_MEMORY_CELLS // len(point), 1, _DEPTH), len(point)))
+    points: Any = np.stack([point, point, np.zeros_like(point)])
+    return Run(params, points, memory, _scalars(Gauges(iteration=-1 if after is None else 0)))
 
 
 def resume(run: Run) -> Run:
     """A run that had converged, ready to go on to a tighter tolerance."""
-    return run._replace(scalars=_scalars(run.gauges._replace(status=Status.RUNNING, calm_cycles=0)))
+    return run._replace(scalars=_scalars(run.gauges._replace(status=Status.RUNNING, calm_steps=0)))
 
 
 def _scalars(gauges: Gauges) -> Any:
@@ -106,45 +117,56 @@ def absorb(structure: Structure, run: Run, params: Params, log_prior: Any, sums:
     """Take in the sums of a pass at the proposed `params`."""
     old = run.gauges
     objective, statistics = structure.summarise(params, sums)
-    starting, jumped = old.iteration < 0, old.phase == 2
+    starting, jumped = old.iteration < 0, old.jumped > 0
     objective = jnp.where(starting, -np.inf, objective + log_prior)
     valid = starting | jnp.isfinite(objective)
-    accepted = valid & (~jumped | (objective >= old.objective))
+    # Rounding must not decide, or two ways of writing the same data would take different paths.
+    accepted = valid & (~jumped | (objective >= old.objective - 1e-14 * jnp.abs(old.objective)))
     gain = objective - old.objective
-    objective = jnp.where(accepted, objective, old.objective)
 
-    standing, tried, anchor = run.points
-    standing = jnp.where(accepted, ravel_pytree(statistics)[0], standing)
-    step, bend = tried - anchor, standing - 2 * tried + anchor
-    ratio = jnp.sqrt((step**2).sum() / ((bend**2).sum() + 1e-300))
-    measuring = old.phase == 1
-    length = jnp.minimum(jnp.minimum(ratio, old.reach), limits.stride / (2 * jnp.abs(gain) + 1e-300))
-    jumping = measuring & (length > 1)
-    following = jnp.where(jumping, anchor + 2 * length * step + length**2 * bend, standing)
+    standing, tried, last_step = run.points
+    reached = jnp.where(accepted, ravel_pytree(statistics)[0], standing)
+    step = jnp.where(accepted, reached - tried, last_step)
+    boldness = jnp.where(jumped, jnp.clip(old.boldness * jnp.where(accepted, 2, 0.25), 1e-3, 1), old.boldness)
 
-    # What is still to come is the sum of a geometric series of gains, at the slowest rate seen of late:
-    # just after a jump, fast directions hide the slow ones.
-    slowness = jnp.where(measuring, jnp.maximum(jnp.minimum(ratio, 1e6), 0.9 * old.slowness), old.slowness)
-    to_come = jnp.maximum(gain * slowness, objective - old.cycle_start)
-    calm_cycles = jnp.where(measuring, (to_come <= limits.tolerance) * (old.calm_cycles + 1), old.calm_cycles)
-    at_rest = ~jumped & (gain <= 1e-5 * limits.tolerance)
-    converged = (limits.tolerance > 0) & ((calm_cycles >= 2) | at_rest)
+    def accelerate() -> tuple[Array, Array]:
+        memory = jnp.concatenate(
+            [jnp.stack([reached - standing, step - last_step])[:, None], run.memory], axis=1
+        )
+        return memory[:, :-1], _anderson(memory[0, :-1], memory[1, :-1], step)
+
+    learning = accepted & jnp.isfinite(gain) & (limits.jump_below > 0)
+    memory, jump = lax.cond(learning, accelerate, lambda: (run.memory, jnp.zeros_like(step)))
+    jumping = learning & (gain < limits.jump_below)
+    plain, ahead = jnp.vdot(step, step), jnp.vdot(jump, step)
+    # Near a saddle the fixed point that Anderson's method aims at lies behind. EM is leaving it, so go on.
+    length = jnp.where(jumping, boldness * jnp.sign(ahead), 0)
+
+    # The last move gained in proportion to its promise, so the whole jump should gain this.
+    to_come = gain * (plain + jnp.abs(ahead)) / (old.promise + 1e-300)
+    calm = (gain <= limits.tolerance) & (to_come <= 0.1 * limits.tolerance)
+    calm_steps = jnp.where(accepted, calm * (old.calm_steps + 1), old.calm_steps)
+    at_rest = accepted & ~starting & (~jumped & (gain <= 1e-4 * limits.tolerance) | (plain == 0))
+    converged = (limits.tolerance > 0) & ((calm_steps >= _CALM_STEPS) | at_rest)
     new = Gauges(
-        objective=objective,
+        objective=jnp.where(accepted, objective, old.objective),
         iteration=old.iteration + 1,
         status=jnp.where(valid | jumped, converged * Status.CONVERGED, Status.DEGENERATE),
-        phase=jnp.where(jumping, 2, ~starting & (old.phase == 0)),
-        reach=jnp.where(
-            accepted,
-            old.reach * jnp.where(measuring & (length >= old.reach), 4, 1),
-            jnp.maximum(old.reach / 16, 1),
-        ),
-        slowness=slowness,
-        cycle_start=jnp.where(measuring, objective, old.cycle_start),
-        calm_cycles=calm_cycles,
+        jumped=jumping,
+        boldness=boldness,
+        promise=plain + length * ahead,
+        calm_steps=calm_steps,
     )
     return Run(
         jax.tree.map(lambda new, old: jnp.where(accepted, new, old), params, run.params),
-        jnp.stack([standing, following, tried]),
+        jnp.stack([reached, jnp.where(jumping, reached + length * jump, reached), step]),
+        memory,
         jnp.stack([jnp.asarray(gauge, jnp.float64) for gauge in new]),
     )
+
+
+def _anderson(moves: Array, step_changes: Array, step: Array) -> Array:
+    """The jump from the latest point to the mix of recent points whose plain step would be shortest."""
+    gram = step_changes @ step_changes.T
+    whitener = factorise((gram + np.eye(len(gram)) * (1e-8 * gram + 1e-200))[None])[0][0]
+    return -(((step_changes @ step) @ whitener.T) @ whitener) @ moves

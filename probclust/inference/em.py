@@ -6,16 +6,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from probclust.data.arguments import non_negative, whole_number
+from probclust.data.blocks import capacity
 from probclust.errors import InputError
 from probclust.geometry.coreset import coreset
-from probclust.inference.ascent import Status, begin
+from probclust.inference.ascent import Status, begin, resume
 from probclust.inference.base import Engine, Problem, Solution
+from probclust.inference.climber import Climber
 from probclust.inference.schedules import Attempt
-from probclust.inference.search import FINALISTS, SEARCH_TOLERANCE, Climber, Search, resumed, sample_size
+from probclust.inference.search import THOROUGH, THRIFTY, Search
 
-import probclust.inference.search as S;import time;LOG=[];NOISE=.5;GROW=8;KEEP=4;FIN=1;TOL=.3
+_SEARCH_TOLERANCE = 1e-6  # per row: maxima are ranked at this, and only the winner is taken further
+_SAMPLE_TOLERANCE = 0.3  # nats, on a sample, whose own noise is far larger
+_CAUTIOUS_JUMPS = 1e-5  # earlier jumps can leave the maximum that plain EM reaches from the user's start
+_JUDGING_SAMPLE = 6  # times the scout's rows
 _TRIAL_PASSES = 2
-_CAUTIOUS_STRIDE = 1e-3  # longer jumps can leave the maximum that plain EM reaches from the user's start
 
 
 @dataclass(frozen=True)
@@ -57,43 +61,35 @@ class EM(Engine):
         """The best maximum that is not collapsed."""
         table, structure = climber.table, climber.structure
         if problem.init is not None:
-            climber.stride = _CAUTIOUS_STRIDE
-            return self._finish(climber, climber.attempt(problem.init), alone=True)
-        if table.n_rows > 2 * sample_size(structure):
-            return self._maximise_large(climber, problem.seed)
-        search = self._search(climber)
+            cautious = replace(climber, jump_below=_CAUTIOUS_JUMPS)
+            return self._finish(cautious, climber.start(problem.init), alone=True)
+        scout_rows = capacity(max(4096, 2 * structure.slots * structure.rows_needed()))
+        if table.n_rows > 2 * scout_rows:
+            return self._maximise_large(climber, scout_rows, problem.seed)
+        search = Search(climber, THOROUGH, max(self.tol, _SEARCH_TOLERANCE), self.max_iter)
         for attempt in search.run(self.restarts, problem.seed):
-            start = resumed(attempt) if self.tol else Attempt(begin(structure), attempt.given)
+            start = (
+                replace(attempt, run=resume(attempt.run))
+                if self.tol
+                else Attempt(begin(structure), attempt.given)
+            )
             if found := self._finish(climber, start, alone=False):
                 return replace(found, starts=len(search.reached), starts_at_best=search.starts_at(attempt))
         return None
 
-    def _maximise_large(self, climber: Climber, seed: int) -> Solution | None:
-        """Search on a sample, and let all rows choose between the maxima found."""
-        table, structure = climber.table, climber.structure
-        size = sample_size(structure)
-        search = self._search_sample(climber, GROW * size, seed)
-        search.finalists=FIN
-        found = search.run(self.restarts, seed, self._search_sample(climber, size, seed).climber)
-        LOG.append((len(found),time.perf_counter()))
-        while found:
-            heat, found = found[:FINALISTS], found[FINALISTS:]
-            starts = [Attempt(begin(structure, after=attempt.run)) for attempt in heat]
-            if len(starts) > 1:
-                starts = climber.climb(starts, self.tol, min(_TRIAL_PASSES, self.max_iter), alone=True)
-            for attempt, start in sorted(zip(heat, starts, strict=True), key=lambda pair: -pair[1].objective):
-                if best := self._finish(climber, start, alone=True):
-                    return replace(best, starts=len(search.reached), starts_at_best=search.starts_at(attempt))
+    def _maximise_large(self, climber: Climber, scout_rows: int, seed: int) -> Solution | None:
+        """Search on samples, and let all rows choose between the best maxima found."""
+        judge_rows = _JUDGING_SAMPLE * scout_rows
+        tolerance = max(self.tol, _SAMPLE_TOLERANCE / judge_rows)
+        search = Search(_on_sample(climber, judge_rows, seed), THRIFTY, tolerance, self.max_iter)
+        found = search.run(self.restarts, seed, scout=_on_sample(climber, scout_rows, seed))[:3]
+        starts = [climber.take_over(attempt) for attempt in found]
+        if len(starts) > 1:
+            starts = climber.climb(starts, self.tol, min(_TRIAL_PASSES, self.max_iter), alone=True)
+        for attempt, start in sorted(zip(found, starts, strict=True), key=lambda pair: -pair[1].objective):
+            if best := self._finish(climber, start, alone=True):
+                return replace(best, starts=len(search.reached), starts_at_best=search.starts_at(attempt))
         return None
-
-    def _search_sample(self, climber: Climber, size: int, seed: int) -> Search:
-        table = climber.table
-        if table.n_rows > size:
-            table = table.remember(("sample", size, seed), lambda: coreset(table, size, np.random.default_rng(seed)))
-        return Search(replace(climber, table=table), max(self.tol, TOL / size), self.max_iter)
-
-    def _search(self, climber: Climber) -> Search:
-        return Search(climber, max(self.tol, SEARCH_TOLERANCE), self.max_iter)
 
     def _finish(self, climber: Climber, start: Attempt, alone: bool) -> Solution | None:
         (attempt,) = climber.climb([start], self.tol, self.max_iter, alone)
@@ -110,3 +106,11 @@ class EM(Engine):
             estimator="hard EM" if climber.hard else "maximum likelihood",
             labels=attempt.labels,
         )
+
+
+def _on_sample(climber: Climber, size: int, seed: int) -> Climber:
+    table = climber.table
+    if table.n_rows <= size:
+        return climber
+    sample = table.remember(("sample", size, seed), lambda: coreset(table, size, np.random.default_rng(seed)))
+    return replace(climber, table=sample)

@@ -10,7 +10,7 @@ _PATIENCE = 1.0  # seconds before an unasked-for bar appears
 
 
 class Progress:
-    """Counts work between compiled calls. By default it shows only for slow work in a terminal or notebook."""
+    """Counts work between compiled calls. Unasked, it shows only for slow work in a terminal or notebook."""
 
     def __init__(self, wanted: bool | None, title: str = "", unit: str = "it", total: int | None = None):
         self._bar: Any = None

@@ -38,7 +38,9 @@ def _fetch(blocks: Blocks, rows: Rows, first: Any, index: Array) -> tuple[Block,
     """Block `index` of `rows` or, if `first` is not negative, of all rows from that block on."""
 
     def in_order() -> tuple[Block, Array]:
-        return blocks.block(first + index), ((first + index) * blocks.size + np.arange(blocks.size)).astype(np.int32)
+        return blocks.block(first + index), ((first + index) * blocks.size + np.arange(blocks.size)).astype(
+            np.int32
+        )
 
     def picked() -> tuple[Block, Array]:
         positions = slice_of(rows, index, blocks.size)
@@ -63,7 +65,9 @@ def _fill(outputs: Any, size: int, count: Any, part: Callable[[Array], Any]) -> 
 
 
 @compiled()
-def _squared_lengths(centres: Centres, blocks: Blocks, rows: Rows, job: Int[Array, "2"]) -> Float[Array, " room"]:
+def _squared_lengths(
+    centres: Centres, blocks: Blocks, rows: Rows, job: Int[Array, "2"]
+) -> Float[Array, " room"]:
     first, count = job
 
     def part(index: Array) -> Array:
@@ -88,7 +92,9 @@ def _score(
             length: Any = 0.0
             if scorer.lacks_length:
                 own = jnp.clip(positions - start.astype(np.int32), 0, len(lengths) - 1)
-                length = lax.cond(first >= 0, lambda: slice_of(lengths, index, blocks.size), lambda: pick(lengths, own))
+                length = lax.cond(
+                    first >= 0, lambda: slice_of(lengths, index, blocks.size), lambda: pick(lengths, own)
+                )
                 length = length.astype(best.dtype)
             # Twice the rounding error of a squared distance, so that a margin is never an artefact.
             error = 8 * (centres.d + 4) ** 0.5 * jnp.finfo(best.dtype).eps * (length + jnp.abs(best))
@@ -102,8 +108,10 @@ def _score(
 
 
 @compiled()
-def _sum(centres: Centres, blocks: Blocks, rows: Rows, labels: Rows, job: Int[Array, "3"]) -> tuple[Array, Array]:
-    """Each cluster's size and sum of rows. Of `count` rows, the first `added` are added and the rest taken away."""
+def _sum(
+    centres: Centres, blocks: Blocks, rows: Rows, labels: Rows, job: Int[Array, "3"]
+) -> tuple[Array, Array]:
+    """Each cluster's size and sum over `count` rows: the first `added` are added, the rest taken away."""
     first, count, added = job
 
     def block_sums(index: Array) -> tuple[Array, Array]:
@@ -145,7 +153,9 @@ class _Shard:
             moved = np.flatnonzero(self.labels != previous)
             old = previous[moved]
         else:
-            self.labels, self.margins = (np.require(own, requirements="WO") for own in (self.labels, self.margins))
+            self.labels, self.margins = (
+                np.require(own, requirements=("W", "O")) for own in (self.labels, self.margins)
+            )
             for rows in chunks(self.count, 8):
                 self.margins[rows] -= used.take(self.labels[rows], mode="clip")
             stale = np.flatnonzero(self.margins <= 0)
@@ -191,7 +201,7 @@ class PrunedSweeper:
         if given is not None:
             parallel_map(lambda shard: shard.impose(given), self._shards)
         else:
-            used = self._margins_used(mean).astype(self._shards[0].centres.precision)
+            used: np.ndarray = self._margins_used(mean).astype(self._shards[0].centres.precision)
             parallel_map(lambda shard: shard.relabel(params, used, self._most_stale), self._shards)
         self._mean = mean
         sizes, totals = add([shard.sums for shard in self._shards])
@@ -200,7 +210,7 @@ class PrunedSweeper:
         inertia = lengths - (mean * (totals + first)).sum()
         if inertia < _LEAST_INERTIA_SHARE * lengths:
             return self._plain(params, given)
-        return CentreSums(sizes, first, inertia)  # type: ignore[arg-type]
+        return CentreSums(sizes, first, inertia)
 
     def _margins_used(self, mean: np.ndarray) -> np.ndarray:
         """At worst a row's own centre moves away from it, and the fastest of the others towards it."""

@@ -5,6 +5,7 @@ How work is cut up depends on its size alone, so the number of threads never cha
 """
 
 import functools
+import itertools
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -89,7 +90,8 @@ def climb_together(
 ) -> list[Attempt]:
     """Advance several runs on small data, a batch of them in each compiled call."""
     cost = pass_cost(structure, blocks)
-    lanes = _LANES if cost < _CALL_COST / 100 and np.ndim(attempts[0].given) != 2 else 1
+    from_labels = attempts[0].given is None or attempts[0].given.ndim == 1
+    lanes = _LANES if from_labels and cost < _CALL_COST / 100 else 1
     unlabelled = np.zeros(len(blocks.values), np.int32)
 
     def climb(batch: list[Attempt]) -> list[Attempt]:
@@ -139,7 +141,7 @@ def shards(structure: Structure, blocks: Blocks, economy: float = 1) -> list[Spa
     cost = structure.row_cost() * len(blocks.values) / economy
     wanted = 2 ** np.ceil(np.log2(max(cost / _SHARD_COST, 2)))
     ends = np.linspace(0, blocks.count, int(min(wanted, blocks.count)) + 1).astype(np.int64)
-    return list(zip(ends[:-1], ends[1:], strict=True))
+    return list(itertools.pairwise(ends))
 
 
 def add(parts: Sequence[Sums]) -> Sums:
@@ -177,7 +179,8 @@ class ShardedSweeper:
         blocks = self._blocks if given is None else replace(self._blocks, given=jax.device_put(given))
         return add(
             parallel_map(
-                lambda span: to_host(_sweep_shard(self._structure, self._rule, params, blocks, span)), self._spans
+                lambda span: to_host(_sweep_shard(self._structure, self._rule, params, blocks, span)),
+                self._spans,
             )
         )
 

@@ -7,15 +7,18 @@ from probclust.geometry.seeding import bisect, cluster_means, kmeans_plus_plus, 
 from probclust.geometry.spaces import Space, embed
 from probclust.runtime import quiet_product
 
-_LLOYD_STEPS: dict[Space, int] = {"raw": 0, "scaled": 0, "whitened": 10}
+_LLOYD_STEPS = 10
 _SEEDS_AT_ONCE = 10
 _MERGES, _SPLITS = 2, 3
 
 
 def fresh_partitions(
-    table: Table, k: int, count: int, spaces: tuple[Space, ...], seed: int, polish: bool = False
+    table: Table, k: int, count: int, spaces: tuple[Space, ...], seed: int, polish: bool
 ) -> list[tuple[np.ndarray, int]]:
-    """`count` k-means++ partitions, shared between `spaces`: each distinct one, and how often it came up."""
+    """`count` k-means++ partitions, shared between `spaces`: each distinct one, and how often it came up.
+
+    Lloyd steps follow in whitened space and, to `polish`, in the others too.
+    """
 
     def draw() -> list[tuple[np.ndarray, int]]:
         rng = np.random.default_rng([seed, k])
@@ -27,14 +30,17 @@ def fresh_partitions(
                     points, table.weights, k, min(wanted - done, _SEEDS_AT_ONCE), rng
                 ):
                     labels = _by_first_appearance(
-                        refine(points, table.weights, labels, k, 10 if polish else _LLOYD_STEPS[space]), k
+                        refine(
+                            points, table.weights, labels, k, _LLOYD_STEPS * (polish or space == "whitened")
+                        ),
+                        k,
                     )
                     found[labels.tobytes()] = labels, found.get(labels.tobytes(), (None, 0))[1] + 1
         return list(found.values())
 
     if k == 1:
         return [(np.zeros(table.n_rows, np.int32), count)]
-    return table.remember(("partitions", k, count, spaces, seed), draw)
+    return table.remember(("partitions", k, count, spaces, seed, polish), draw)
 
 
 def _by_first_appearance(labels: np.ndarray, k: int) -> np.ndarray:
@@ -44,15 +50,22 @@ def _by_first_appearance(labels: np.ndarray, k: int) -> np.ndarray:
 
 
 def split_and_merge(
-    table: Table, space: Space, k: int, labels: np.ndarray, responsibilities: np.ndarray | None
+    table: Table,
+    space: Space,
+    k: int,
+    labels: np.ndarray,
+    responsibilities: np.ndarray | None = None,
+    log_density: np.ndarray | None = None,
 ) -> list[np.ndarray]:
-    """Partitions that merge two similar clusters and halve a large one (Ueda et al. 2000).
+    """Partitions that merge two similar clusters and halve a bulky one (after Ueda et al. 2000).
 
-    Soft clusters are similar if they overlap, and large by size; hard ones by what they add to the inertia.
+    Soft clusters are similar if they overlap, and bulky if their rows are unlikely even given the cluster:
+    that finds two small groups under one component, which splitting the largest does not.
+    Hard clusters are judged by inertia.
     """
     points, weights = embed(table, space), table.weights
     sizes, means = cluster_means(points, weights, labels, k)
-    if responsibilities is None:
+    if responsibilities is None or log_density is None:
         lengths = (means**2).sum(axis=1)
         gaps = lengths[:, None] + lengths - 2 * means @ means.T
         likeness = -gaps * np.outer(sizes, sizes) / (sizes[:, None] + sizes + 1e-300)
@@ -60,7 +73,8 @@ def split_and_merge(
     else:
         overlap = quiet_product(responsibilities.T * weights, responsibilities)
         norms = np.sqrt(np.diag(overlap)) + 1e-150
-        likeness, bulk = overlap / np.outer(norms, norms), sizes
+        likeness = overlap / np.outer(norms, norms)
+        bulk = np.log(sizes + 1e-300) - np.bincount(labels, weights * log_density, k) / (sizes + 1e-300)
     firsts, seconds = np.triu_indices(k, 1)
     halves: dict[int, np.ndarray] = {}
     partitions = []

@@ -77,7 +77,7 @@ class Structure(ABC):
 
     @abstractmethod
     def summarise(self, params: Params, sums: Sums) -> tuple[Any, Statistics]:
-        """The objective in nats, and the statistics. These have `shares`: the part of the data in each cluster."""
+        """The objective in nats, and the statistics, whose `shares` give each cluster's part of the data."""
 
     @abstractmethod
     def maximise(self, statistics: Statistics, previous: Params, blocks: Blocks) -> tuple[Params, Any]:
@@ -98,9 +98,6 @@ class Structure(ABC):
     def flaw(self, params: Params, statistics: Statistics, table: Table) -> str:
         """Why a converged run is a spurious maximum, or ""."""
         return ""
-
-    @abstractmethod
-    def n_parameters(self) -> int: ...
 
     @abstractmethod
     def weights(self, params: Params) -> np.ndarray: ...

@@ -129,8 +129,12 @@ class Centres(Structure):
         mean: Any = np.zeros((self.slots, self.d))
         return CentreParams(mean, mean[:, 0]), CentreStatistics(self.active / self.k, mean)
 
-    def with_log_joint(self, params: CentreParams, run: Callable[[Callable[[Block], Array]], Result]) -> Result:
-        return self.with_scorer(params, np.float64, lambda scorer: run(lambda block: scorer.scores(block.values)))
+    def with_log_joint(
+        self, params: CentreParams, run: Callable[[Callable[[Block], Array]], Result]
+    ) -> Result:
+        return self.with_scorer(
+            params, np.float64, lambda scorer: run(lambda block: scorer.scores(block.values))
+        )
 
     def log_joint(self, params: CentreParams, block: Block) -> Array:
         deviations = self.scaling.rows(block.values, np.float64).T - params.mean[:, :, None]
@@ -207,16 +211,15 @@ class Centres(Structure):
             offset, _, _ = state
             block = blocks.gather((offset + blocks.count * np.arange(blocks.size)) % blocks.n_rows)
             rows = self.scaling.rows(block.values, np.float64)
-            nearest = rank_scores(jnp.where(placed, -0.5 * (mean**2).sum(axis=1), -np.inf)[:, None] + mean @ rows.T)
+            nearest = rank_scores(
+                jnp.where(placed, -0.5 * (mean**2).sum(axis=1), -np.inf)[:, None] + mean @ rows.T
+            )
             distances = ((rows - pick(mean, nearest.position)) ** 2).sum(axis=1)
             row = rows[distances.argmax()]
             return offset + 1, distances.max() > 1e-24 * (row**2).sum(), row
 
         start = jnp.int64(0), jnp.bool_(False), mean[0]
         return lax.while_loop(lambda state: ~state[1] & (state[0] < blocks.count), search, start)[2]
-
-    def n_parameters(self) -> int:
-        return int(self.k) * self.d
 
     def weights(self, params: CentreParams) -> np.ndarray:
         return np.full(self.k, 1 / self.k)

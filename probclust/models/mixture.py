@@ -131,7 +131,9 @@ class MixtureStructure(Structure):
     def log_joint(self, params: MixtureParams, block: Block) -> Array:
         return _log_joint(self.components.form(params.components), params, block)
 
-    def with_log_joint(self, params: MixtureParams, run: Callable[[Callable[[Block], Array]], Result]) -> Result:
+    def with_log_joint(
+        self, params: MixtureParams, run: Callable[[Callable[[Block], Array]], Result]
+    ) -> Result:
         return self.components.with_form(
             params.components, np.float64, lambda form: run(partial(_log_joint, form, params))
         )

@@ -194,7 +194,7 @@ class Fit:
 
     @cached_property
     def history(self) -> np.ndarray:
-        """The winning run's objective after each iteration: log-likelihood, plus any log prior; or inertia."""
+        """The best run's objective at each iteration: log-likelihood plus any log prior, or inertia."""
         structure, history = self._solution.structure, self._solution.history
         return _frozen(structure.inertia(history) if isinstance(structure, Centres) else history)
 

@@ -56,7 +56,7 @@ def test_formats_give_one_result(penguins, cluster):
 
 
 def test_the_text_says_what_was_read(penguins, cluster):
-    penguins.assign(year=2008).to_csv("indexed.csv")
+    penguins.assign(year=penguins["body_mass_g"] * 0 + 2008).to_csv("indexed.csv")
     printed = cluster("indexed.csv", "--k", "2", "--covariance", "full")
     assert "Read 344 rows from indexed.csv." in printed
     assert f"Columns used: {', '.join(MEASUREMENTS)}\n" in printed

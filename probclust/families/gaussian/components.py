@@ -16,7 +16,15 @@ from probclust.families.gaussian import matrices as mat
 from probclust.families.gaussian.codes import CODES, count_parameters, rows_to_estimate
 from probclust.families.gaussian.collapse import SINGULAR_SHARE, find_collapse
 from probclust.families.gaussian.constraints import Constraint
-from probclust.families.gaussian.forms import Centred, Expanded, GaussianParams, MomentSums, Scaling, Tied, Wide
+from probclust.families.gaussian.forms import (
+    Centred,
+    Expanded,
+    GaussianParams,
+    MomentSums,
+    Scaling,
+    Tied,
+    Wide,
+)
 from probclust.families.gaussian.prior import PseudoRows, default_prior
 from probclust.runtime import pytree, static
 

@@ -42,7 +42,7 @@ class Constraint:
 
     @staticmethod
     def of(code: str) -> "Constraint":
-        volume, shape, orientation = code
+        volume, shape, orientation = list(code)
         frame: Frame = "own" if orientation == "V" else "shared"
         if orientation == "I":
             frame = "columns"
@@ -107,8 +107,8 @@ class Constraint:
         assert previous.axes is not None
         scatter = jnp.where(active[:, None, None], scatter, 0)
         # Axes are kept from step to step, but not from a start's blank statistics, which favour none.
-        fresh = jnp.abs(previous.axes[0]).max() == 0
-        axes = lax.cond(fresh, lambda: _eigenvectors(scatter.sum(axis=0))[0], lambda: previous.axes[0])
+        kept = previous.axes[0]
+        axes = lax.cond(kept.any(), lambda: kept, lambda: _eigenvectors(scatter.sum(axis=0))[0])
 
         def improve(current: Covariances) -> Covariances:
             assert current.axes is not None

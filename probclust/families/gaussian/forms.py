@@ -116,7 +116,7 @@ class Expanded(Form):
 
 
 class Wide(Expanded):
-    """`Expanded` for diagonal covariances on many columns, where transposing the block would cost the most."""
+    """`Expanded` for diagonal covariances on many columns, where transposing a block costs the most."""
 
     def features(self, block: Block) -> Any:
         scaled = self.scaling.rows(block.values, self.dtype)
