@@ -1,36 +1,43 @@
 """Print probclust's time and its ratio to each peer, as a Markdown table."""
 
 import argparse
+import math
 import secrets
-
-import numpy as np
+from collections.abc import Iterator
+from typing import Any
 
 from benchmarks import gaussian
-from benchmarks.harness import Case, child, cold, warm
+from benchmarks.harness import Case, child, run_child
 
 CASES = {case.name: case for case in gaussian.CASES}
 HEADER = ["case", "work", "tool", "warm s", "ratio", "target", "cold s", "cold ratio", "peak MB", "objective"]
 
 
-def measure(case: Case, seed: int, with_cold: bool) -> list[list[str]]:
-    work, jobs = case.prepare(np.random.default_rng(seed))
-    rows, ours = [], None
-    for tool, job in jobs.items():
-        seconds, objective, threads = warm(job, case.repeats, tune_threads=ours is not None)
-        fresh, peak = cold(case.name, tool, seed, threads) if with_cold else (np.nan, np.nan)
-        if ours is None:
-            ours, lead, ratios = (seconds, fresh), [case.name, work], ["", "", ""]
-        else:
-            cold_target = f" (target {case.cold_target:g}x)" if case.cold_target else ""
-            lead = ["", ""]
-            ratios = [
-                f"{seconds / ours[0]:.1f}x",
-                f"{case.target:g}x",
-                f"{fresh / ours[1]:.1f}x{cold_target}",
-            ]
-        cells = [f"{seconds:.3f}", *ratios[:2], f"{fresh:.1f}", ratios[2], f"{peak:.0f}", f"{objective:.8g}"]
-        rows.append([*lead, tool, *("" if cell.startswith("nan") else cell for cell in cells)])
-    return rows
+def measure(case: Case, seed: int, with_cold: bool) -> Iterator[list[str]]:
+    def timings(tool: str) -> dict[str, Any]:
+        report = run_child(case, "warm", tool, seed)
+        fresh = run_child(case, "cold", tool, seed, report["threads"]) if report and with_cold else {}
+        return report | {name: fresh.get(name, math.nan) for name in ("cold", "peak")}
+
+    ours = timings("probclust")
+    for tool in ours["tools"]:
+        own = tool == "probclust"
+        times = ours if own else timings(tool)
+        if "warm" not in times:
+            yield ["", "", tool, "hung", *[""] * 6]
+            continue
+        cold_target = f" (target {case.cold_target:g}x)" if case.cold_target else ""
+        cells = [
+            f"{times['warm']:.3f}",
+            "" if own else f"{times['warm'] / ours['warm']:.1f}x",
+            "" if own else f"{case.target:g}x",
+            f"{times['cold']:.1f}",
+            "" if own else f"{times['cold'] / ours['cold']:.1f}x{cold_target}",
+            f"{times['peak']:.0f}",
+            f"{times['objective']:.8g}",
+        ]
+        lead = [case.name, ours["work"]] if own else ["", ""]
+        yield [*lead, tool, *("" if cell.startswith("nan") else cell for cell in cells)]
 
 
 def main() -> None:
@@ -38,10 +45,10 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", help=f"beginnings of case names: {', '.join(CASES)}")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="fixes sizes and data")
     parser.add_argument("--warm-only", action="store_true")
-    parser.add_argument("--child", help=argparse.SUPPRESS)
+    parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.child:
-        child(CASES[arguments.cases[0]], arguments.child, arguments.seed)
+        child(CASES[arguments.cases[0]], *arguments.child, arguments.seed)
         return
     print(f"seed {arguments.seed}\n")
     print(f"| {' | '.join(HEADER)} |\n|{' --- |' * len(HEADER)}")

@@ -1,13 +1,13 @@
-"""Timing side by side: warm in this process, and cold with peak memory in a fresh one."""
+"""Timing side by side: each tool in processes of its own, warm, then cold with peak memory."""
 
 import json
 import os
 import subprocess
 import sys
 import time
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,8 @@ class Case:
     target: float
     repeats: int = 5
     cold_target: float | None = None
+    patience: float = 60
+    """Seconds after which a tool counts as hung, as gmmx does on jax 0.10 with many columns."""
 
 
 def fresh_size(rng: np.random.Generator, rows: int) -> int:
@@ -46,38 +48,54 @@ def objective_of(result: Any) -> float:
     return float(result() if callable(result) else result)
 
 
-def warm(job: Job, repeats: int, tune_threads: bool) -> tuple[float, float, int | None]:
+def warm(job: Job, repeats: int, tune_threads: bool) -> dict[str, Any]:
     """The best time, the objective, and the thread limit that gave it."""
     from threadpoolctl import threadpool_limits
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        first, result = _timed(job)
-        repeats = repeats if first < 2 or not tune_threads else 1
-        timings = []
-        for limit in sorted({1, os.cpu_count() or 1}) if tune_threads else [None]:
-            with threadpool_limits(limit):
-                time.sleep(0.2)  # lets the last tool's threads stop spinning
-                timings.append((min(_timed(job)[0] for _ in range(repeats)), limit))
-        seconds, limit = min(timings, key=lambda timing: timing[0])
-        return seconds, objective_of(result), limit
+    first, result = _timed(job)
+    repeats = repeats if first < 2 or not tune_threads else 1
+    timings = []
+    for limit in sorted({1, os.cpu_count() or 1}) if tune_threads else [None]:
+        with threadpool_limits(limit):
+            time.sleep(0.2)  # lets threads stop spinning
+            timings.append((min(_timed(job)[0] for _ in range(repeats)), limit))
+    seconds, limit = min(timings, key=lambda timing: timing[0])
+    return {"warm": seconds, "objective": objective_of(result), "threads": limit}
 
 
-def cold(case: str, tool: str, seed: int, threads: int | None) -> tuple[float, float]:
-    """Seconds for a whole fresh process, less making its data, and its peak memory in MB."""
+def child(case: Case, mode: str, tool: str, seed: int) -> None:
+    preparing, (work, jobs) = _timed(lambda: case.prepare(np.random.default_rng(seed)))
+    report = {"work": work, "tools": list(jobs), "preparing": preparing}
+    if mode == "warm":
+        report |= warm(jobs[tool], case.repeats, tune_threads=tool != "probclust")
+    else:
+        jobs[tool]()
+    print(json.dumps(report | {"peak": peak_megabytes()}))
+
+
+def run_child(case: Case, mode: str, tool: str, seed: int, threads: int | None = None) -> dict[str, Any]:
+    """A child's report, with `cold`: its whole time less making its data. Empty if it hangs."""
     limits = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], str(threads)) if threads else {}
-    command = [sys.executable, "-W", "ignore", "-m", "benchmarks", "--seed", str(seed), "--child", tool, case]
-    seconds, done = _timed(
-        lambda: subprocess.run(command, env=os.environ | limits, capture_output=True, check=True)
+    command = [
+        sys.executable,
+        "-Wignore",
+        "-m",
+        "benchmarks",
+        case.name,
+        f"--seed={seed}",
+        "--child",
+        mode,
+        tool,
+    ]
+    run = partial(
+        subprocess.run, env=os.environ | limits, stdout=subprocess.PIPE, check=True, timeout=case.patience
     )
+    try:
+        seconds, done = _timed(lambda: run(command))
+    except subprocess.TimeoutExpired:
+        return {}
     report = json.loads(done.stdout.splitlines()[-1])
-    return seconds - report["preparing"], report["peak"]
-
-
-def child(case: Case, tool: str, seed: int) -> None:
-    preparing, (_, jobs) = _timed(lambda: case.prepare(np.random.default_rng(seed)))
-    jobs[tool]()
-    print(json.dumps({"preparing": preparing, "peak": peak_megabytes()}))
+    return report | {"cold": seconds - report["preparing"]}
 
 
 def peak_megabytes() -> float:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-# Names load on first use, so that the command line answers at once and nobody waits for parts they do not use.
+# Names load on first use, so that the command line answers at once and unused parts cost nothing.
 _HOMES = {
     "api": ["fit"],
     "errors": ["InputError"],

@@ -26,7 +26,8 @@ class Report:
 
     @property
     def not_used(self) -> dict[str, str]:
-        return {**self.measurements.not_used, **self.comparison.best.set_aside}
+        set_aside = {str(name): reason for name, reason in self.comparison.best.set_aside.items()}
+        return self.measurements.not_used | set_aside
 
     @property
     def notes(self) -> list[str]:
@@ -40,7 +41,7 @@ class Report:
             names_by_reason.setdefault(reason, []).append(name)
         lines = [
             f"Read {rows} from {self.file}.",
-            f"Columns used: {', '.join(fit.columns)}",
+            f"Columns used: {', '.join(map(str, fit.columns))}",
             *(f"Not used: {', '.join(names)} ({reason})" for reason, names in names_by_reason.items()),
             *self.notes,
             "",

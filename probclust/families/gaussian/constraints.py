@@ -63,7 +63,7 @@ class Constraint:
         active: Bool[Array, " slots"],
         previous: Covariances,
     ) -> Covariances:
-        """The likeliest covariances given each cluster's scatter about its mean. Idle slots hold identities."""
+        """The likeliest covariances given each cluster's scatter about its mean. Idle slots get I."""
         if self.frame == "shared":
             return self._solve_shared(scatter, sizes, active, previous)
         axes = None
