@@ -4,14 +4,24 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from probclust import testing as testing
     from probclust.api import fit as fit
     from probclust.errors import InputError as InputError
     from probclust.families.base import Family as Family
     from probclust.families.gaussian import Gaussian as Gaussian
+    from probclust.families.poisson import Poisson as Poisson
+    from probclust.families.uniform import Uniform as Uniform
+    from probclust.inference.base import Engine as Engine
     from probclust.inference.em import EM as EM
+    from probclust.inference.gibbs import Gibbs as Gibbs
+    from probclust.inference.nuts import NUTS as NUTS
+    from probclust.inference.steps import Steps as Steps
+    from probclust.inference.vi import VI as VI
     from probclust.models.kmeans import KMeans as KMeans
     from probclust.models.mixture import GMM as GMM
     from probclust.models.mixture import Mixture as Mixture
+    from probclust.models.unbounded import DirichletProcess as DirichletProcess
+    from probclust.models.unbounded import DPMeans as DPMeans
     from probclust.results.fit import Fit as Fit
     from probclust.selection.comparison import Comparison as Comparison
     from probclust.selection.comparison import compare as compare
@@ -26,6 +36,14 @@ _HOMES = {
     "families.base": ["Family"],
     "families.gaussian": ["Gaussian"],
     "inference.em": ["EM"],
+    "families.poisson": ["Poisson"],
+    "families.uniform": ["Uniform"],
+    "inference.base": ["Engine"],
+    "inference.gibbs": ["Gibbs"],
+    "inference.nuts": ["NUTS"],
+    "inference.steps": ["Steps"],
+    "inference.vi": ["VI"],
+    "models.unbounded": ["DPMeans", "DirichletProcess"],
     "models.kmeans": ["KMeans"],
     "models.mixture": ["GMM", "Mixture"],
     "results.fit": ["Fit"],
@@ -37,6 +55,8 @@ __all__ = sorted(_HOME_OF)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "testing":
+        return importlib.import_module("probclust.testing")
     if name not in _HOME_OF:
         raise AttributeError(f"module 'probclust' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(f"probclust.{_HOME_OF[name]}"), name)

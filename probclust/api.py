@@ -6,18 +6,22 @@ import numpy as np
 
 from probclust.data.arguments import read_seed
 from probclust.data.columns import Layout
+from probclust.data.context import with_context
 from probclust.data.init import read_init
 from probclust.data.sources import numeric_array
 from probclust.data.table import Table, read_table
 from probclust.errors import InputError
 from probclust.geometry.seeding import nearest_centre
-from probclust.geometry.spaces import embed
-from probclust.inference.base import Engine, Problem
+from probclust.geometry.spaces import Space, embed
+from probclust.inference.base import Engine, Problem, Solution
 from probclust.inference.em import EM
+from probclust.inference.gibbs import Gibbs
 from probclust.inference.progress import Progress
-from probclust.models.base import Model, Structure, slots_for
+from probclust.models.base import Model
+from probclust.models.kmeans import KMeans
+from probclust.models.unbounded import DirichletProcess, DPMeans
 from probclust.results.fit import Fit
-from probclust.results.predictor import for_counted_rows, in_canonical_order
+from probclust.results.predictor import in_canonical_order
 from probclust.runtime import scope
 
 _SOFT_INIT_CELLS = 2**25  # beyond this an earlier fit gives its labels, so that rows x k is not held
@@ -32,27 +36,31 @@ def fit(
     init: Any = None,
     progress: bool | None = None,
     frequencies: Any = None,
+    covariates: Any = None,
+    groups: Any = None,
 ) -> Fit:
     """Fit a model to data.
 
     Args:
         model: such as `GMM(3)` or `KMeans(3)`.
         data: rows x columns, as a NumPy or JAX array or a pandas or polars frame. It is copied.
-        engine: by default `EM()`.
+        engine: by default `EM()`, and `Gibbs()` for a `DirichletProcess`.
         seed: an int or a JAX key. One seed gives one result, on one machine and version.
         init: a label for each row, rows x k responsibilities, k x columns centres, or an earlier `Fit`.
             It means one run, which begins with the parameter step.
         progress: whether to draw a bar. By default, only for slow fits in a terminal or notebook.
         frequencies: how often each row occurs.
+        covariates: an array or frame with a row for each of the data's, for a likelihood that takes them.
+        groups: a value for each row. Rows with the same one share one label.
 
     Raises:
         InputError: if the data or an argument cannot be used.
     """
     check_model(model)
     engine, seed = check_engine(engine), read_seed(seed)
-    table = read_table(data, frequencies)
+    table = with_context(read_table(data, frequencies), covariates, groups)
     with Progress(progress, str(model)) as bar:
-        return fit_table(model, table, engine, seed, init, bar, model.k)
+        return fit_table(model, table, engine, seed, init, bar, model.most_clusters)
 
 
 def check_model(model: Any) -> Model:
@@ -61,10 +69,10 @@ def check_model(model: Any) -> Model:
     return model
 
 
-def check_engine(engine: Any) -> Engine:
+def check_engine(engine: Any) -> Engine | None:
     if engine is not None and not isinstance(engine, Engine):
         raise InputError(f"engine must be an engine such as pc.EM(), not {_name(engine)}")
-    return engine or EM()
+    return engine
 
 
 def _name(thing: Any) -> str:
@@ -74,39 +82,47 @@ def _name(thing: Any) -> str:
 
 
 def fit_table(
-    model: Model, table: Table, engine: Engine, seed: int, init: Any, bar: Progress, room: int
+    model: Model, table: Table, engine: Engine | None, seed: int, init: Any, bar: Progress, room: int
 ) -> Fit:
     """`fit` on checked arguments, in a program with room for `room` clusters."""
+    engine = engine or (Gibbs() if isinstance(model, DirichletProcess) else EM())
+    model.check_context(table)
     with scope():
         used, layout = model.choose_columns(table)
-        structure = model.bind(used, slots_for(room, used))
-        start = None if init is None else _start(init, structure, table, used, layout)
-        solution = engine.solve(Problem(used, structure, seed, start, bar))
+        start = None if init is None else _start(init, model, table, used, layout)
+        solution = engine.solve(Problem(model, used, room, seed, start, bar))
+        if not isinstance(solution, Solution):
+            raise InputError(
+                f"{type(engine).__name__}.solve must return steps.solution(...), not {_name(solution)}"
+            )
         return Fit(model, engine, in_canonical_order(solution), used, layout)
 
 
-def _start(init: Any, structure: Structure, table: Table, used: Table, layout: Layout) -> np.ndarray:
-    k = int(structure.k)
+def _start(init: Any, model: Model, table: Table, used: Table, layout: Layout) -> np.ndarray:
+    if isinstance(model, DirichletProcess | DPMeans):
+        raise InputError(f"{model} infers its own clusters, and takes no init")
+    k, hard = model.most_clusters, isinstance(model, KMeans)
     if isinstance(init, Fit):
         if init.k != k:
             raise InputError(f"init is a fit with k = {init.k}, but the model has k = {k}")
-        soft = not structure.always_hard and table.n_rows * k <= _SOFT_INIT_CELLS
-        rows = init._layout.select(table)
-        start = for_counted_rows(init._solution, rows, "responsibilities" if soft else "labels")
+        soft = not hard and table.n_rows * k <= _SOFT_INIT_CELLS
+        start = init._predictor.for_counted_rows(
+            init._layout.select(table), "responsibilities" if soft else "labels"
+        )
         return start if soft else start.astype(np.int32)
     if _are_centres(init, table, k):
         centres = numeric_array("init", init).reshape(k, -1)
         if not np.isfinite(centres).all():
             raise InputError("init has a centre that is not finite")
-        space = structure.start_spaces[0]
+        space: Space = "raw" if hard else "scaled"
         centres = embed(used, space, centres[:, layout.kept])
         parts = (nearest_centre(embed(used, space, used.values[rows]), centres) for rows in used.chunks())
         labels = np.concatenate(list(parts))
-        if not structure.always_hard and not (sizes := np.bincount(labels, minlength=k)).all():
+        if not hard and not (sizes := np.bincount(labels, minlength=k)).all():
             raise InputError(f"centre {sizes.argmin()} of init is the nearest to no row")
         return labels
     start = read_init(init, table, k)
-    return start.argmax(axis=1).astype(np.int32) if start.ndim == 2 and structure.always_hard else start
+    return start.argmax(axis=1).astype(np.int32) if start.ndim == 2 and hard else start
 
 
 def _are_centres(init: Any, table: Table, k: int) -> bool:

@@ -1,11 +1,13 @@
 """Data and oracles that tests share."""
 
 import json
+import runpy
 import subprocess
 import sys
 import textwrap
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -89,3 +91,8 @@ def run_python(code, timeout=300):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def from_gallery(folder, name):
+    """The names that a file of `models/` or `inference/` defines."""
+    return SimpleNamespace(**runpy.run_path(str(ROOT / folder / f"{name}.py")))

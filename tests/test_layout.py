@@ -15,6 +15,7 @@ PARTS = [
     "results",
     "api",
     "selection",
+    "testing",
     "cli",
 ]
 

@@ -9,7 +9,7 @@ from jax.scipy.special import xlogy
 from support import same_partition
 
 from probclust.data.table import read_table
-from probclust.inference.climber import Climber
+from probclust.inference.climber import ClosedFormClimber
 from probclust.inference.progress import Progress
 from probclust.models.base import Structure
 from probclust.runtime import pytree, scope, static
@@ -29,7 +29,7 @@ class BlockModel(Structure):
     slots: int = static()
 
     runs_in_numpy = False
-    log_joint = weights = location = describe = None
+    log_joint = describe = None
 
     def width(self):
         return 1
@@ -72,7 +72,7 @@ def test_coupled_labels_run_on_the_same_engine():
     edges = np.triu(rng.poisson(np.where(truth[:, None] == truth, 0.6, 0.1)), 1)
     structure = BlockModel((edges + edges.T).astype(float), 2, 2)
     with scope():
-        climber = Climber(structure, read_table(np.arange(60)), False, Progress(False))
+        climber = ClosedFormClimber(structure, read_table(np.arange(60)), False, Progress(False))
         start = np.where(rng.random(60) < 0.25, 1 - truth, truth).astype(np.int32)
         (attempt,) = climber.climb([climber.start(start)], tol=1e-8, max_iter=200)
     history = np.concatenate(attempt.history)

@@ -22,6 +22,12 @@ def non_negative(name: str, value: Any) -> float:
     return float(value)
 
 
+def positive(name: str, value: Any) -> float:
+    if non_negative(name, value) == 0:
+        raise InputError(f"{name} must be above 0")
+    return float(value)
+
+
 def read_seed(seed: Any) -> int:
     """An int or a JAX key as an int. `jax.random.key(n)` gives n."""
     if isinstance(seed, jax.Array) and jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key):

@@ -46,12 +46,22 @@ def padded(rows: np.ndarray, dtype: Any = None, room: int = 0) -> np.ndarray:
     return buffer
 
 
+class Context(NamedTuple):
+    """What is known about rows besides their values."""
+
+    covariates: Any = None
+    groups: Any = None
+    """Numbered from 0. Grouped rows are never split between blocks."""
+
+
 class Block(NamedTuple):
     values: Float[Array, "rows columns"]
     weights: Float[Array, " rows"]
     """Frequencies; 0 for padding."""
     given: Array | None = None
     """Labels (-1 where free) or rows x k responsibilities (0 where free) that replace the model's own."""
+    context: Context = Context()
+    number: Any = 0
 
 
 @pytree
@@ -60,33 +70,52 @@ class Blocks:
     weights: Float[Array, " capacity"] | None
     n_rows: Any
     given: Any
+    context: Context
     size: int = static()
 
     @staticmethod
-    def of(values: np.ndarray, weights: np.ndarray | None, n_rows: int, preferred_size: int) -> "Blocks":
+    def of(
+        values: np.ndarray, weights: np.ndarray | None, context: Context, n_rows: int, preferred_size: int
+    ) -> "Blocks":
         """Share padded buffers with JAX, in blocks of about `preferred_size` rows."""
         size = len(values)
-        while size > min(1.4 * preferred_size, LARGEST_BLOCK) and size % 32 == 0:
+        while context.groups is None and size > min(1.4 * preferred_size, LARGEST_BLOCK) and size % 32 == 0:
             size //= 2
-        on_device = jax.device_put((values, weights))
-        return Blocks(on_device[0], on_device[1], np.int64(n_rows), None, size)
+        on_device = jax.device_put((values, weights, context))
+        return Blocks(on_device[0], on_device[1], np.int64(n_rows), None, on_device[2], size)
 
     @property
     def count(self) -> Any:
         return (self.n_rows + self.size - 1) // self.size
 
     def block(self, index: Any) -> Block:
-        values, weights, given = slice_of((self.values, self.weights, self.given), index, self.size)
+        arrays = self.values, self.weights, self.given, self.context
+        values, weights, given, context = slice_of(arrays, index, self.size)
         if weights is None:
             weights = (index * self.size + jnp.arange(self.size) < self.n_rows).astype(values.dtype)
-        return Block(values, weights, given)
+        return Block(values, weights, given, context, index)
 
     def gather(self, rows: Array) -> Block:
         """A block of the rows at these positions."""
-        values, weights, given = jax.tree.map(
-            lambda array: pick(array, rows), (self.values, self.weights, self.given)
+        arrays = self.values, self.weights, self.given, self.context
+        values, weights, given, context = jax.tree.map(lambda array: pick(array, rows), arrays)
+        return Block(
+            values, jnp.ones(len(rows), values.dtype) if weights is None else weights, given, context
         )
-        return Block(values, jnp.ones(len(rows), values.dtype) if weights is None else weights, given)
+
+    def batch(self, key: Array, size: int) -> "Blocks":
+        """Random rows, weighted to stand for all."""
+        block = self.gather(jax.random.randint(key, (size,), 0, self.n_rows))
+        weights = block.weights.astype(jnp.float64) * (self.n_rows / size)
+        return Blocks(block.values, weights, size, None, block.context, size)
+
+    def for_each(self, function: Callable[[Block], tuple[Array, Array]]) -> tuple[Array, Array]:
+        """Of a function that gives a value for each row and a term: the values for the buffer, and the sum."""
+        indices = np.arange(len(self.values) // self.size)
+        values, terms = lax.map(
+            lambda index: function(self.block(jnp.minimum(index, self.count - 1))), indices
+        )
+        return values.ravel(), jnp.where(indices < self.count, terms, 0).sum()
 
     def total(self, function: Callable[[Block], Sums], span: Span | None = None) -> Sums:
         """The pass: map each block to additive terms, and sum them in order, in float64."""

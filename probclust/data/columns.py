@@ -25,16 +25,17 @@ class Layout:
     set_aside: dict[Hashable, str] = field(default_factory=dict)
     rebuild: np.ndarray | None = None
     """Maps [1, kept columns] to the columns that were set aside, if any."""
+    flat: bool = False
 
     @staticmethod
     def whole(table: Table) -> "Layout":
-        return Layout(table.columns, table.index is not None, np.arange(table.n_columns))
+        return Layout(table.columns, table.index is not None, np.arange(table.n_columns), flat=table.flat)
 
     def read(self, new: Any) -> Table:
         """New rows, with the columns that the model uses. Frames are matched by name."""
         source = open_source(new, [self.columns[j] for j in self.kept] if self.named else None)
         if source.names is None or not self.named:
-            source = self._by_position(source, one_dimensional=np.ndim(new) == 1)
+            source = self._by_position(source, one_dimensional=source.flat)
         return copy_source(source, for_fitting=False)
 
     def _by_position(self, source: Source, one_dimensional: bool) -> Source:
@@ -70,7 +71,7 @@ class Layout:
             rows = np.hstack([rows, self.rebuild[0] + rows @ self.rebuild[1:]])
             rows = rows[:, np.argsort([*self.kept, *aside])]
         if not self.named:
-            return rows
+            return rows[:, 0] if self.flat else rows
         import pandas as pd
 
         return pd.DataFrame(rows, columns=list(self.columns))

@@ -3,7 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Container, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ class Source:
     shape: tuple[int, int]
     names: tuple[Hashable, ...] | None = None
     index: Any = None
+    flat: bool = False
 
     @property
     def single_precision(self) -> bool:
@@ -57,7 +58,7 @@ def open_source(data: Any, wanted: Sequence[Hashable] | None = None) -> Source:
     source = _open_frame(data, wanted) if is_pandas(data) else _open_array(data)
     if source.shape[1] == 0:
         raise InputError(f"the data has no columns (shape {source.shape})")
-    return source
+    return replace(source, flat=source.shape[1] == 1 and np.ndim(data) == 1)
 
 
 def _open_frame(frame: Any, wanted: Sequence[Hashable] | None) -> Source:

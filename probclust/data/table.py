@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from probclust.data.blocks import LARGEST_BLOCK, Blocks, allocate, capacity, padded
+from probclust.data.blocks import LARGEST_BLOCK, Blocks, Context, allocate, capacity, padded
 from probclust.data.sources import Source, describe_row, in_row_order, numeric_array, open_source
 from probclust.errors import InputError
 from probclust.runtime import parallel_map
@@ -35,6 +35,12 @@ class Table:
     counted: np.ndarray | None = None
     """Which input rows count; None if all do."""
     uncounted: np.ndarray | None = None
+    flat: bool = False
+    """Whether the input had one dimension."""
+    context: Context = field(default_factory=Context)
+    """Padded like the buffer."""
+    uncounted_context: Context = field(default_factory=Context)
+    covariate_layout: Any = None
     _memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -55,6 +61,18 @@ class Table:
         """The number of observations: the sum of the frequencies."""
         return float(self.n_rows if self.frequencies is None else self.frequencies.sum())
 
+    @cached_property
+    def label_weights(self) -> np.ndarray:
+        """How many hidden labels each row stands for: its frequency, or its part of one group."""
+        if self.context.groups is None:
+            return self.weights
+        groups = self.context.groups[: self.n_rows]
+        return 1 / np.bincount(groups)[groups]
+
+    @cached_property
+    def n_labels(self) -> float:
+        return self.n if self.context.groups is None else float(self.context.groups.max() + 1)
+
     @property
     def n_input_rows(self) -> int:
         return self.n_rows if self.counted is None else len(self.counted)
@@ -70,7 +88,7 @@ class Table:
         return self._memo[key]
 
     def blocks(self, preferred_size: int) -> Blocks:
-        return Blocks.of(self.buffer, self.frequency_buffer, self.n_rows, preferred_size)
+        return Blocks.of(self.buffer, self.frequency_buffer, self.context, self.n_rows, preferred_size)
 
     def chunks(self) -> Iterator[slice]:
         return chunks(self.n_rows, self.n_columns)
@@ -86,11 +104,36 @@ class Table:
             uncounted=None if self.uncounted is None else self.uncounted[:, kept],
         )
 
-    def of_rows(self, values: np.ndarray, frequencies: np.ndarray | None = None, room: int = 0) -> "Table":
-        """A float64 table of other complete rows with these columns, padded as if it had `room` rows."""
-        buffer = _seal(padded(values, np.float64, room), len(values))
-        frequency_buffer = None if frequencies is None else padded(frequencies, np.float64, room)
-        return Table(buffer, frequency_buffer, len(values), self.columns, self.largest)
+    def ungrouped(self) -> "Table":
+        return (
+            self if self.context.groups is None else replace(self, context=self.context._replace(groups=None))
+        )
+
+    def take(self, rows: Any, frequencies: np.ndarray | None = None, room: int = 0) -> "Table":
+        """Some of the rows that count, ungrouped, padded as if there were `room` of them."""
+        covariates = self.context.covariates
+        return self.of_rows(
+            self.values[rows], None if covariates is None else covariates[rows], frequencies, room
+        )
+
+    def of_rows(
+        self, values: np.ndarray, covariates: Any, frequencies: np.ndarray | None = None, room: int = 0
+    ) -> "Table":
+        """A float64 table of other complete rows with these columns."""
+        return Table(
+            sealed(values, room),
+            None if frequencies is None else padded(frequencies, np.float64, room),
+            len(values),
+            self.columns,
+            self.largest,
+            flat=self.flat,
+            context=Context(None if covariates is None else sealed(covariates, room)),
+            covariate_layout=self.covariate_layout,
+        )
+
+
+def sealed(rows: np.ndarray, room: int = 0, dtype: Any = np.float64) -> np.ndarray:
+    return _seal(padded(rows, dtype, room), len(rows))
 
 
 def chunks(n_rows: int, width: int) -> Iterator[slice]:
@@ -118,7 +161,7 @@ def copy_source(source: Source, frequencies: np.ndarray | None = None, *, for_fi
 
     largest = float(np.max(parallel_map(copy, list(chunks(n_rows, n_columns))), initial=0))
     columns = source.names or tuple(range(n_columns))
-    table = Table(buffer, None, n_rows, columns, largest, source.index)
+    table = Table(buffer, None, n_rows, columns, largest, source.index, flat=source.flat)
     counted = None if frequencies is None else frequencies > 0
     if not largest <= LARGEST_VALUE:
         observed, largest = _check_cells(table, for_fitting)

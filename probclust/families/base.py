@@ -1,16 +1,19 @@
 """The family protocol: a `Family` is bound to data as `Components`, which pass over blocks in a `Form`."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
+import jax
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from probclust.data.blocks import Block
 from probclust.data.columns import Layout
 from probclust.data.table import Table
+from probclust.errors import InputError
 
 Result = TypeVar("Result")
 Params = Any
@@ -19,6 +22,9 @@ Sums = Any
 """A pytree of arrays that add up over rows."""
 Statistics = Any
 """All that the parameter step needs from a pass, as floats of order 1: EM extrapolates along them."""
+Need = Literal["likelihood", "mode", "posterior", "gradient"]
+"""What is wanted of a model: closed-form steps to its maximum likelihood, posterior mode or posterior, or else
+the gradient of its log posterior."""
 
 
 def lost_in(exact: Array, dtype: Any) -> Array:
@@ -35,6 +41,10 @@ class Form(ABC):
 
     @abstractmethod
     def log_likelihoods(self, features: Any) -> Float[Array, "slots rows"]: ...
+
+    def scores(self, block: Block) -> Float[Array, "slots rows"]:
+        """The log-likelihoods, where no sums will be wanted."""
+        return self.log_likelihoods(self.features(block))
 
     @abstractmethod
     def sums(self, features: Any, responsibilities: Float[Array, "slots rows"]) -> Sums:
@@ -81,46 +91,97 @@ class Components(ABC):
     @abstractmethod
     def summarise(self, params: Params, sizes: Float[Array, " slots"], sums: Sums) -> Statistics: ...
 
-    @abstractmethod
     def maximise(
-        self,
-        sizes: Float[Array, " slots"],
-        statistics: Statistics,
-        previous: Params,
-        active: Bool[Array, " slots"],
+        self, sizes: Array, statistics: Statistics, previous: Params, active: Array
     ) -> tuple[Params, Any]:
         """The M-step, and the log prior of its result: 0 for maximum likelihood, NaN if it is degenerate."""
+        raise NotImplementedError
 
-    def with_prior(self, table: Table, k: int) -> "Components | None":
-        """The components whose M-step gives the posterior mode under the default prior, if there is one."""
-        return None
+    def expect(
+        self, sizes: Array, statistics: Statistics, previous: Params, active: Array
+    ) -> tuple[Params, Any]:
+        """Parameters whose log-likelihood is the posterior's expected one, and minus its KL from the prior."""
+        raise NotImplementedError
 
-    def flaw(self, params: Params, sizes: np.ndarray, table: Table) -> str:
+    def draw(
+        self, key: Array, sizes: Array, statistics: Statistics, previous: Params, active: Array
+    ) -> Params:
+        """A draw from the posterior given the statistics."""
+        raise NotImplementedError
+
+    def blend(self, old: Statistics, new: Statistics, share: Float[Array, " slots"]) -> Statistics:
+        """The statistics of two sets of rows together, the new ones being `share` of each cluster."""
+        return mix(old, new, share)
+
+    def flaw(self, params: Params, sizes: np.ndarray, statistics: Statistics, table: Table) -> str:
         """Why these converged clusters are a spurious maximum, or ""."""
         return ""
 
     @abstractmethod
     def n_parameters(self, k: int) -> int: ...
 
-    @abstractmethod
-    def location(self, params: Params) -> Float[np.ndarray, "k columns"]:
-        """Each cluster's mean, in the data's units."""
+    def location(self, params: Params) -> Float[np.ndarray, "k columns"] | None:
+        """Each cluster's mean in the data's units, if that sums it up better than its parameters."""
+        return None
 
     @abstractmethod
-    def describe(self, params: Params) -> dict[str, np.ndarray]:
-        """The parameters by name, in the data's units."""
+    def describe(self, draws: Params) -> dict[str, np.ndarray]:
+        """The parameters by name, in the data's units. Both they and the result are draws x slots x ...."""
 
     @abstractmethod
-    def sample(self, params: Params, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def sample(
+        self, params: Params, labels: np.ndarray, covariates: Any, rng: np.random.Generator
+    ) -> np.ndarray:
         """One row from each of the given clusters."""
 
 
-class Family(ABC):
-    """The distribution of the rows in one cluster."""
+def mix(old: Any, new: Any, share: Float[Array, " slots"]) -> Any:
+    return jax.tree.map(lambda a, b: a + share.reshape(-1, *[1] * (a.ndim - 1)) * (b - a), old, new)
+
+
+class Family:
+    """The distribution of the rows in one cluster. Write `prior` and `likelihood`, and every engine works.
+
+    Optional methods, each of which may also take `covariates` where it takes data:
+
+    - `init(data)`: parameters to start from, given one cluster's rows.
+    - `statistics(x)` and `posterior(prior, count, statistics)`: for a conjugate family, one row's sufficient
+      statistics, and the posterior given their sums. VI and Gibbs then have closed forms.
+    - `estimate(count, statistics)`: with those, the maximum-likelihood parameters. EM then has one too.
+    """
+
+    def prior(self, data: np.ndarray) -> dict[str, Any]:
+        """A NumPyro distribution for each parameter of one cluster, or a function of earlier parameters to one.
+
+        It gives each parameter's shape and constraint, so maximum likelihood needs it too.
+        """
+        raise InputError(f"{type(self).__name__} needs a method prior(self, data)")
+
+    def likelihood(self, params: dict[str, Array]) -> Any:
+        """The NumPyro distribution of one row. A second argument, if there is one, gets the row's covariates."""
+        raise InputError(f"{type(self).__name__} needs a method likelihood(self, params)")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+    # What follows is for families with tuned paths of their own.
+
+    @property
+    def always_shared(self) -> tuple[str, ...]:
+        """The parameters that all clusters of this family have in common."""
+        return ()
 
     def choose_columns(self, table: Table) -> tuple[Table, Layout]:
         return table, Layout.whole(table)
 
-    @abstractmethod
-    def bind(self, table: Table) -> Components:
-        """Scale to the data, or refuse it with an `InputError`."""
+    def adapt(self, table: Table, within: Callable[[], np.ndarray]) -> "Family":
+        """A private copy, scaled to the data. `within()` is each column's rough variance within a cluster."""
+        return copy.deepcopy(self)
+
+    def tuned(self, table: Table, need: Need, k: int, within: Callable[[], np.ndarray]) -> Components | None:
+        """Hand-written components that meet the need, if there are any."""
+        return None
+
+    def report(self, params: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Parameters, with any leading axes, as a fit shows them."""
+        return params

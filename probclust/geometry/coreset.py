@@ -22,4 +22,4 @@ def coreset(table: Table, size: int, rng: np.random.Generator) -> Table:
     ladder = np.cumsum(chances[order])
     chosen = order[np.searchsorted(ladder, np.arange(rng.random(), ladder[-1], 1)[:size])]
     weights = table.weights[chosen] / chances[chosen]
-    return table.of_rows(table.values[chosen], weights * (table.n / weights.sum()), room=size)
+    return table.take(chosen, weights * (table.n / weights.sum()), room=size)

@@ -60,6 +60,13 @@ def cluster_means(
     return sizes, sums.reshape(k, -1) / np.where(sizes > 0, sizes, 1)[:, None]
 
 
+def merge_costs(sizes: np.ndarray, means: Points) -> Float[np.ndarray, "k k"]:
+    """What merging each pair of clusters would add to the inertia (Ward 1963)."""
+    lengths = (means**2).sum(axis=1)
+    gaps = lengths[:, None] + lengths - 2 * quiet_product(means, means.T)
+    return gaps * np.outer(sizes, sizes) / (sizes[:, None] + sizes + 1e-300)
+
+
 def refine(points: Points, weights: np.ndarray, labels: np.ndarray, k: int, steps: int) -> np.ndarray:
     """A few Lloyd steps on one partition, stopping before one that would empty a cluster."""
     for _ in range(steps):

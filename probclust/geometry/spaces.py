@@ -4,8 +4,9 @@ from typing import Literal
 
 import numpy as np
 
-from probclust.data.scales import common_spread, scales_of
+from probclust.data.scales import MAD_TO_SD, common_spread, glance, scales_of
 from probclust.data.table import Table
+from probclust.geometry.seeding import cluster_means, kmeans_plus_plus, refine
 from probclust.runtime import quiet_product
 
 Space = Literal["raw", "scaled", "whitened"]
@@ -22,6 +23,9 @@ def embed(table: Table, space: Space, values: np.ndarray | None = None) -> np.nd
 
 def _embed_own(table: Table, space: Space) -> np.ndarray:
     points = embed(table, space, table.values)
+    if table.context.groups is not None:  # a group starts in one cluster
+        groups = table.context.groups[: table.n_rows]
+        points = cluster_means(points, table.weights, groups, int(table.n_labels))[1][groups]
     if space != "whitened" or table.n_rows <= table.n_columns:
         return points
     # Far rows are drawn in first, so that one outlier does not flatten all the others.
@@ -32,3 +36,21 @@ def _embed_own(table: Table, space: Space) -> np.ndarray:
     covariance = quiet_product(tamed.T * (table.weights / table.n), tamed)
     variances, axes = np.linalg.eigh(covariance)
     return quiet_product(points, axes / np.sqrt(np.maximum(variances, 1e-12 * variances[-1] + 1e-300)))
+
+
+def within_cluster_variance(table: Table, k: int) -> np.ndarray:
+    """A rough, robust variance of each column within k clusters, whatever the rows' order. It scales priors."""
+
+    def measure() -> np.ndarray:
+        rows = glance(table)
+        values, same = np.unique(table.values[rows], axis=0, return_inverse=True)
+        points, weights = embed(table, "scaled", values), np.bincount(same.ravel(), table.weights[rows])
+        count = min(k, len(points))
+        labels = kmeans_plus_plus(points, weights, count, 1, np.random.default_rng(0))[0]
+        labels = refine(points, weights, labels, count, steps=5)
+        residuals = np.abs(points - cluster_means(points, weights, labels, count)[1][labels])
+        typical = np.quantile(residuals, 0.5, axis=0, weights=weights, method="inverted_cdf")
+        # With ties the typical residual is nothing: then let a cluster have a tenth of the column's spread.
+        return (MAD_TO_SD * np.where(typical > 1e-9, typical, 0.1) * scales_of(table).spread) ** 2
+
+    return table.remember(("within", k), measure)

@@ -6,7 +6,7 @@ is dropped, so the objective never falls.
 """
 
 import enum
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from jaxtyping import Array, Float
 from probclust.data.blocks import Blocks
 from probclust.families.base import Params, Statistics, Sums
 from probclust.families.gaussian.matrices import factorise
-from probclust.models.base import Structure
+from probclust.models.base import LabelRule, Structure
 
 _DEPTH = 5
 _MEMORY_CELLS = 2**21
@@ -29,6 +29,12 @@ class Status(enum.IntEnum):
     RUNNING = 0
     CONVERGED = 1
     DEGENERATE = 2
+
+
+class Rules(NamedTuple):
+    label: LabelRule
+    parameter: Literal["maximise", "expect"]
+    """The structure's method that makes parameters of statistics."""
 
 
 class Limits(NamedTuple):
@@ -80,25 +86,14 @@ class Run(NamedTuple):
         return _unflatten(structure, self.points[0])
 
 
-def begin(structure: Structure, after: Run | None = None) -> Run:
-    """A run whose first pass takes given labels or, `after` another run, starts from its statistics."""
-    if after is None:
-        params, statistics = structure.blank()
-        point: Any = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(statistics)])
-    else:
-        params, point = after.params, after.points[0]
+def begin(structure: Structure, after: tuple[Params, Statistics] | None = None) -> Run:
+    """A run whose first pass takes given labels, or that starts from the statistics of another."""
+    params, statistics = after or structure.blank()
+    point = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(statistics)])
     memory: Any = np.zeros((2, np.clip(_MEMORY_CELLS // len(point), 1, _DEPTH), len(point)))
+    scalars: Any = np.array(Gauges(iteration=-1 if after is None else 0), float)
     points: Any = np.stack([point, point, np.zeros_like(point)])
-    return Run(params, points, memory, _scalars(Gauges(iteration=-1 if after is None else 0)))
-
-
-def resume(run: Run) -> Run:
-    """A run that had converged, ready to go on to a tighter tolerance."""
-    return run._replace(scalars=_scalars(run.gauges._replace(status=Status.RUNNING, calm_steps=0)))
-
-
-def _scalars(gauges: Gauges) -> Any:
-    return np.array(gauges, np.float64)
+    return Run(params, points, memory, scalars)
 
 
 def _unflatten(structure: Structure, point: Any) -> Statistics:
@@ -108,9 +103,9 @@ def _unflatten(structure: Structure, point: Any) -> Statistics:
     return jax.tree.unflatten(layout, parts)
 
 
-def propose(structure: Structure, run: Run, blocks: Blocks) -> tuple[Params, Any]:
+def propose(structure: Structure, rules: Rules, run: Run, blocks: Blocks) -> tuple[Params, Any]:
     """The parameters for the next pass, and their log prior."""
-    return structure.maximise(_unflatten(structure, run.points[1]), run.params, blocks)
+    return getattr(structure, rules.parameter)(_unflatten(structure, run.points[1]), run.params, blocks)
 
 
 def absorb(structure: Structure, run: Run, params: Params, log_prior: Any, sums: Sums, limits: Limits) -> Run:

@@ -1,29 +1,91 @@
 """The engine protocol."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
+import jax
 import numpy as np
 
 from probclust.data.table import Table
-from probclust.families.base import Params
+from probclust.families.base import Need, Params
 from probclust.inference.progress import Progress
-from probclust.models.base import Structure
-
-Estimator = Literal["maximum likelihood", "MAP", "hard EM"]
+from probclust.models.base import Model, Structure
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
     """What an engine is asked to fit."""
 
+    model: Model
     table: Table
-    structure: Structure
+    room: int
+    """How many clusters compiled programs should have room for."""
     seed: int
     init: np.ndarray | None
     """Labels or responsibilities for the rows that count."""
     progress: Progress
+
+    def bind(self, need: Need) -> Structure:
+        return self.model.bind(self.table, need, self.room)
+
+    def key(self, stream: int) -> Any:
+        return key_for(self.seed, stream)
+
+
+def key_for(seed: int, stream: int) -> Any:
+    """The same key whatever generator the user has set as JAX's default."""
+    return jax.random.wrap_key_data(
+        np.random.SeedSequence([seed, stream]).generate_state(2), impl="threefry2x32"
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Aligned draws from a posterior."""
+
+    params: Params
+    """Chains x thinned draws x slots x ..., as the structure holds them."""
+    stride: int
+    """Every so many draws are in `params`."""
+    named: Mapping[str, np.ndarray]
+    """Chains x draws x k x ..., for the parameters that are kept."""
+    means: Mapping[str, np.ndarray]
+    """Chains x k x ..., for all."""
+    deviations: Mapping[str, np.ndarray]
+    sampler: Mapping[str, np.ndarray]
+    """Chains x draws of whatever the sampler records."""
+    trusted: np.ndarray
+    """The chains that are in the best mode. Only these are averaged."""
+
+    def get(self) -> "Draws":
+        return self
+
+    def reordered(self, order: np.ndarray) -> "Draws":
+        def named(arrays: Mapping[str, np.ndarray], axis: int) -> dict[str, np.ndarray]:
+            return {name: array.take(order[: array.shape[axis]], axis) for name, array in arrays.items()}
+
+        params = jax.tree.map(lambda leaf: leaf.take(order, 2), self.params)
+        moments = named(self.means, 1), named(self.deviations, 1)
+        return Draws(params, self.stride, named(self.named, 2), *moments, self.sampler, self.trusted)
+
+    def thinned(self, count: int) -> Params:
+        """At most `count` draws of the trusted chains, evenly spaced, along one axis."""
+        length = len(jax.tree.leaves(self.params)[0][0])
+        each = min(length, max(count // self.trusted.sum(), 1))
+        chains, draws = np.flatnonzero(self.trusted)[:, None], np.arange(each) * length // each
+        return jax.tree.map(
+            lambda leaf: leaf[chains, draws].reshape(len(chains) * each, *leaf.shape[2:]), self.params
+        )
+
+
+class Posterior(Protocol):
+    """Draws, or what makes them when they are first wanted."""
+
+    def get(self) -> Draws: ...
+
+    def reordered(self, order: np.ndarray) -> "Posterior": ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,19 +95,57 @@ class Solution:
     structure: Structure
     params: Params
     shares: np.ndarray
-    """The part of the data in each cluster."""
+    """The part of the labels in each cluster."""
     history: np.ndarray
     converged: bool
-    hard: bool
-    estimator: Estimator
+    estimator: str
+    """Only fits with the same one are ranked together."""
+    hard: bool = False
     starts: int = 1
     starts_at_best: int = 1
     collapse: str = ""
     """Why maximum likelihood failed, if it did."""
     labels: np.ndarray | None = None
     """Each row's cluster, if the engine knows it already; -1 where it does not."""
+    posterior: Posterior | None = None
+    estimates: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Posterior means, where they are not what `params` describes."""
+    averaged: bool = False
+    """Whether responsibilities are averaged over the draws, not worked out from `params`."""
+    elbo: float | None = None
+    k_posterior: Mapping[int, float] | None = None
+    n_clusters: int | None = None
+    """Where k is inferred, how many of the structure's clusters are reported."""
+
+    @property
+    def k(self) -> int:
+        return self.n_clusters or int(self.structure.k)
+
+    def weights(self) -> np.ndarray:
+        if self.structure.always_hard:
+            return np.full(self.k, 1 / self.k)
+        weights = self.estimates.get("weights", np.exp(self.params.log_weights))[: self.k]
+        return weights / weights.sum()
+
+    def described(self) -> dict[str, np.ndarray]:
+        """The clusters' parameters by name."""
+        own = self.structure.describe(jax.tree.map(lambda leaf: leaf[None], self.params))
+        return {name: self.estimates.get(name, own[name][0])[: self.k] for name in own if name != "weights"}
+
+    def reordered(self, order: np.ndarray) -> "Solution":
+        new_label = np.append(np.argsort(order), -1)
+        return replace(
+            self,
+            params=jax.tree.map(lambda leaf: leaf[order], self.params),
+            shares=self.shares[order],
+            labels=None if self.labels is None else new_label.take(self.labels, mode="wrap"),
+            posterior=self.posterior and self.posterior.reordered(order),
+            estimates={name: values[order[: len(values)]] for name, values in self.estimates.items()},
+        )
 
 
 class Engine(ABC):
+    """A way to fit models. To write one, see `pc.Steps`."""
+
     @abstractmethod
     def solve(self, problem: Problem) -> Solution: ...

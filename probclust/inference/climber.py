@@ -1,13 +1,20 @@
-"""Runs of EM for one structure on one table."""
+"""Runs towards a maximum for one structure on one table."""
 
+from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
+import jax
 import numpy as np
+from jax import lax
 
-from probclust.data.blocks import padded
+from probclust.data.blocks import Blocks, padded
 from probclust.data.table import Table
-from probclust.inference.ascent import Limits, Status, begin
+from probclust.errors import InputError
+from probclust.families.base import Params, Statistics
+from probclust.inference.ascent import Limits, Rules, Run, Status, begin
 from probclust.inference.labels import hard, soft
 from probclust.inference.progress import Progress
 from probclust.inference.pruning import PrunedSweeper
@@ -17,51 +24,74 @@ from probclust.inference.schedules import (
     Sweeper,
     climb_sharded,
     climb_together,
+    sweep_span,
+    to_host,
     worth_sharding,
 )
 from probclust.models.base import Structure
 from probclust.models.kmeans import Centres
+from probclust.runtime import compiled
 
 
 @dataclass
-class Climber:
-    structure: Structure
+class Climber(ABC):
+    structure: Any
     table: Table
     hard: bool
     progress: Progress
+    variational: bool = False
     jump_below: float = 1e-2
     """Steps are plain until one gains less than this, per row."""
     flaws: list[str] = field(default_factory=list)
     """Why runs were rejected."""
 
     def __post_init__(self) -> None:
-        self._blocks = self.structure.blocks(self.table)
+        self.blocks: Blocks = self.structure.blocks(self.table)
+        self.rules = Rules(hard if self.hard else soft, "expect" if self.variational else "maximise")
 
-    def start(self, given: np.ndarray) -> Attempt:
-        """A run from labels or responsibilities."""
+    def pad(self, given: np.ndarray) -> np.ndarray:
         if given.ndim == 2:
             given = np.pad(given, [(0, 0), (0, self.structure.slots - given.shape[1])])
-        return Attempt(begin(self.structure), padded(given, room=len(self.table.buffer)))
+        return padded(given, room=len(self.table.buffer))
 
+    @abstractmethod
+    def start(self, given: np.ndarray, near: Attempt | None = None) -> Attempt:
+        """A run from labels or responsibilities. Any search in its first step may begin `near` another."""
+
+    @abstractmethod
     def take_over(self, attempt: Attempt) -> Attempt:
         """A run from where one on other rows ended."""
-        return Attempt(begin(self.structure, after=attempt.run))
 
+    @abstractmethod
+    def marked(self, run: Any, status: Status) -> Any:
+        """The run with another status."""
+
+    def resume(self, attempt: Attempt) -> Attempt:
+        """A run that had converged, ready to go on to a tighter tolerance."""
+        return replace(attempt, run=self.marked(attempt.run, Status.RUNNING))
+
+    @abstractmethod
     def climb(
         self, attempts: Sequence[Attempt], tol: float, max_iter: int, alone: bool = False
     ) -> list[Attempt]:
         """Advance runs to `tol` per row. If they go `alone`, each in turn may use all the cores."""
-        structure, blocks, rule, n = self.structure, self._blocks, hard if self.hard else soft, self.table.n
-        limits = Limits.of(tol * n, max_iter, self.jump_below * n if tol > 0 and not self.hard else 0)
-        if not (alone and worth_sharding(structure, blocks)):
-            return climb_together(structure, rule, blocks, attempts, limits, self.progress)
 
-        def sweeper() -> Sweeper:
-            if isinstance(structure, Centres):
-                return PrunedSweeper(structure, blocks)
-            return ShardedSweeper(structure, rule, blocks)
+    @abstractmethod
+    def follow_batches(self, attempt: Attempt, key: Any, size: int, steps: range, rate: float) -> Attempt:
+        """A run from where `steps` mini-batches lead, each moving the part `rate` of the way to its optimum."""
 
-        return [climb_sharded(structure, sweeper(), blocks, one, limits, self.progress) for one in attempts]
+    @property
+    def usual_flaw(self) -> str:
+        return Counter(self.flaws or ["an empty cluster"]).most_common(1)[0][0]
+
+    def refusal(self) -> InputError:
+        return InputError(
+            f"no start gave a usable fit with k = {self.structure.k}: runs ended with {self.usual_flaw}"
+        )
+
+    def log_evidence(self, attempt: Attempt) -> float:
+        """Of the posterior around this maximum."""
+        return attempt.objective
 
     def sound(self, attempt: Attempt, finished: bool = True) -> bool:
         """Whether a run has not collapsed. Of an unfinished one, only whether it is not singular."""
@@ -72,3 +102,58 @@ class Climber:
         if flaw:
             self.flaws.append(flaw)
         return not flaw
+
+
+@compiled(static_argnums=(1, 2))
+def _follow_batches(
+    structure: Structure, rules: Rules, size: int, blocks: Blocks, state: Any, key: Any, span: Any, rate: Any
+) -> tuple[Params, Statistics]:
+    """Stepwise EM (Cappé and Moulines 2009), which under the variational rule is stochastic VI."""
+
+    def step(number: Any, state: tuple[Params, Statistics]) -> tuple[Params, Statistics]:
+        previous, statistics = state
+        params = getattr(structure, rules.parameter)(statistics, previous, blocks)[0]
+        sums = sweep_span(
+            structure, rules.label, params, blocks.batch(jax.random.fold_in(key, number), size), None
+        )
+        return params, structure.blend(statistics, structure.summarise(params, sums)[1], rate)
+
+    return lax.fori_loop(span[0], span[1], step, state)
+
+
+class ClosedFormClimber(Climber):
+    """EM, or coordinate ascent on the ELBO."""
+
+    def start(self, given: np.ndarray, near: Attempt | None = None) -> Attempt:
+        return Attempt(begin(self.structure), self.pad(given))
+
+    def take_over(self, attempt: Attempt) -> Attempt:
+        return Attempt(begin(self.structure, (attempt.run.params, attempt.run.statistics(self.structure))))
+
+    def marked(self, run: Run, status: Status) -> Run:
+        return run._replace(scalars=np.array(run.gauges._replace(status=status, calm_steps=0), float))  # type: ignore[arg-type]
+
+    def climb(
+        self, attempts: Sequence[Attempt], tol: float, max_iter: int, alone: bool = False
+    ) -> list[Attempt]:
+        structure, blocks, rules, n = self.structure, self.blocks, self.rules, self.table.n
+        limits = Limits.of(tol * n, max_iter, self.jump_below * n if tol > 0 and not self.hard else 0)
+        if not (alone and worth_sharding(structure, blocks)):
+            return climb_together(structure, rules, blocks, attempts, limits, self.progress)
+
+        def sweeper() -> Sweeper:
+            if isinstance(structure, Centres):
+                return PrunedSweeper(structure, blocks)
+            return ShardedSweeper(structure, rules.label, blocks)
+
+        return [
+            climb_sharded(structure, rules, sweeper(), blocks, one, limits, self.progress) for one in attempts
+        ]
+
+    def follow_batches(self, attempt: Attempt, key: Any, size: int, steps: range, rate: float) -> Attempt:
+        state = attempt.run.params, attempt.run.statistics(self.structure)
+        for span in self.progress.spans(steps, self.structure.row_cost() * size):
+            state = to_host(
+                _follow_batches(self.structure, self.rules, size, self.blocks, state, key, span, rate)
+            )
+        return Attempt(begin(self.structure, state))

@@ -2,10 +2,16 @@
 
 import sys
 import threading
+from collections.abc import Iterator
 from typing import Any, Self
+
+import numpy as np
 
 from probclust.runtime import checkpoint
 
+CALL_COST = 5e9
+"""In multiplications, of which a core does about 3e10 a second."""
+_STEP_OVERHEAD = 1e6
 _PATIENCE = 1.0  # seconds before an unasked-for bar appears
 
 
@@ -27,6 +33,14 @@ class Progress:
         if self._bar is not None:
             with self._lock:
                 self._bar.update(count)
+
+    def spans(self, steps: range, step_cost: float, most: int = 2**62) -> Iterator[np.ndarray]:
+        """The first step and the one past the last of compiled calls that take a fraction of a second."""
+        length = int(np.clip(CALL_COST / (step_cost + _STEP_OVERHEAD), 1, most))
+        for first in steps[::length]:
+            last = min(first + length, steps.stop)
+            yield np.array([first, last])
+            self.advance(last - first)
 
     def __enter__(self) -> Self:
         return self

@@ -1,6 +1,7 @@
 """What a fitted structure says about each row. Rows x k is held only when it is asked for."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -21,20 +22,38 @@ _NUMPY_CELLS = 2**20  # rows x slots x columns; below this NumPy is done long be
 _CHUNK_CELLS = 2**19
 
 
-def _outputs(log_joint: Any, wanted: Sequence[Output]) -> list[Any]:
+def outputs_of(log_joint: Any, wanted: Sequence[Output]) -> list[Any]:
+    """A row that no cluster can produce has label -1, log density minus infinity, and NaN for the rest."""
     xp = log_joint.__array_namespace__()
-    outputs: dict[Output, Any] = {}
-    outputs["labels"], best, _ = rank_scores(log_joint)
+    labels, best, _ = rank_scores(log_joint)
+    outputs: dict[Output, Any] = {"labels": xp.where(best > -np.inf, labels, -1)}
     if tuple(wanted) != ("labels",):
-        responsibilities, log_density = soft(log_joint)
-        surprise = xp.where(responsibilities > 0, log_density - log_joint, 0)
-        outputs |= {
-            "responsibilities": responsibilities.T,
-            "log_density": log_density,
-            "entropy": (responsibilities * surprise).sum(axis=0),
-            "log_confidence": best - log_density,
-        }
+        with np.errstate(invalid="ignore"):
+            responsibilities, log_density = soft(log_joint)
+            surprise = xp.where(responsibilities > 0, log_density - log_joint, 0)
+            outputs |= {
+                "responsibilities": responsibilities.T,
+                "log_density": xp.where(best == -np.inf, best, log_density),
+                "entropy": (responsibilities * surprise).sum(axis=0),
+                "log_confidence": best - log_density,
+            }
     return [outputs[name] for name in wanted]
+
+
+@compiled()
+def _log_joint(structure: Structure, params: Params, blocks: Blocks) -> Any:
+    return structure.log_joint(params, blocks.block(0))
+
+
+def log_joint_of(structure: Structure, params: Params, table: Table) -> np.ndarray:
+    """k x rows, for a table that is small enough to hold it."""
+    if structure.runs_in_numpy and table.context.groups is None:
+        log_joint = structure.log_joint(params, Block(table.values, table.weights))  # type: ignore[arg-type]
+    else:
+        log_joint = np.asarray(
+            _log_joint(structure, params, replace(table.blocks(1), size=len(table.buffer)))
+        )
+    return log_joint[: structure.k, : table.n_rows]
 
 
 @compiled(static_argnums=(4, 5))
@@ -42,32 +61,36 @@ def _score_chunk(
     structure: Structure, params: Params, blocks: Blocks, first: Any, count: int, wanted: tuple[Output, ...]
 ) -> list[Any]:
     def run(log_joint: Callable[[Block], Any]) -> list[Any]:
-        return lax.map(lambda i: _outputs(log_joint(blocks.block(i)), wanted), first + np.arange(count))
+        return lax.map(lambda i: outputs_of(log_joint(blocks.block(i)), wanted), first + np.arange(count))
 
     return [output.reshape(-1, *output.shape[2:]) for output in structure.with_log_joint(params, run)]
 
 
+class Collector:
+    """Arrays for the wanted outputs, filled a part at a time."""
+
+    def __init__(self, n_rows: int, k: int, wanted: Sequence[Output]):
+        self.outputs = [
+            np.empty(
+                (n_rows, k) if name == "responsibilities" else n_rows, int if name == "labels" else float
+            )
+            for name in wanted
+        ]
+
+    def store(self, start: int, parts: list[np.ndarray]) -> None:
+        for output, part in zip(self.outputs, parts, strict=True):
+            place = output[start : start + len(part)]
+            place[:] = part[tuple(map(slice, place.shape))]
+
+
 def score_rows(structure: Structure, params: Params, table: Table, *wanted: Output) -> list[np.ndarray]:
     """The `wanted` outputs for the rows of `table` that count."""
-    k = int(structure.k)
-    outputs = [
-        np.empty(
-            (table.n_rows, k) if name == "responsibilities" else table.n_rows,
-            int if name == "labels" else float,
-        )
-        for name in wanted
-    ]
-
-    def store(start: int, parts: list[np.ndarray]) -> None:
-        for output, part in zip(outputs, parts, strict=True):
-            place = output[start : start + len(part)]
-            place[:] = part[: len(place), :k] if part.ndim == 2 else part[: len(place)]
-
+    collector = Collector(table.n_rows, int(structure.k), wanted)
+    outputs, store = collector.outputs, collector.store
     if not table.n_rows:
         return outputs
-    if structure.runs_in_numpy and table.values.size * structure.slots <= _NUMPY_CELLS:
-        block: Any = Block(table.values, table.weights)  # type: ignore[arg-type]
-        store(0, _outputs(structure.log_joint(params, block)[:k], wanted))
+    if table.values.size * structure.slots <= _NUMPY_CELLS:
+        store(0, outputs_of(log_joint_of(structure, params, table), wanted))
         return outputs
 
     blocks = structure.blocks(table)

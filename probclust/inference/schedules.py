@@ -18,13 +18,11 @@ from jax import lax
 
 from probclust.data.blocks import Blocks, Span
 from probclust.families.base import Params, Sums
-from probclust.inference.ascent import Limits, Run, absorb, propose
-from probclust.inference.progress import Progress
+from probclust.inference.ascent import Limits, Rules, Run, absorb, propose
+from probclust.inference.progress import CALL_COST, Progress
 from probclust.models.base import LabelRule, Structure
 from probclust.runtime import CORES, compiled, parallel_map
 
-# Costs are in multiplications, of which a core does about 3e10 a second.
-_CALL_COST = 5e9
 _SHARD_COST = 2e9
 _THREAD_COST = 1e7
 _LANES = 10
@@ -35,7 +33,8 @@ _STEPS_PER_CALL = 256
 class Attempt:
     """A run on the host, with where it started and the objective after each iteration."""
 
-    run: Run
+    run: Any
+    """It has `params`, `gauges` and `statistics`."""
     given: np.ndarray | None = None
     """Padded labels or responsibilities for the first pass."""
     history: tuple[np.ndarray, ...] = ()
@@ -44,7 +43,7 @@ class Attempt:
 
     @property
     def objective(self) -> float:
-        return float(self.run.scalars[0])
+        return float(self.run.gauges.objective)
 
 
 def sweep_span(
@@ -59,7 +58,7 @@ def pass_cost(structure: Structure, blocks: Blocks) -> float:
 
 @compiled(static_argnums=1)
 def _climb_lanes(
-    structure: Structure, rule: LabelRule, blocks: Blocks, runs: Run, given: Any, limits: Limits, steps: Any
+    structure: Structure, rules: Rules, blocks: Blocks, runs: Run, given: Any, limits: Limits, steps: Any
 ) -> tuple[Run, Any]:
     def climb(lane: tuple[Run, Any, Any]) -> tuple[Run, Any]:
         run, given, steps = lane
@@ -67,10 +66,15 @@ def _climb_lanes(
 
         def iterate(state: tuple[Run, Any, Any]) -> tuple[Run, Any, Any]:
             run, history, step = state
-            params, log_prior = propose(structure, run, blocks)
+            params, log_prior = propose(structure, rules, run, blocks)
             imposed = replace(blocks, given=jnp.where(run.gauges.iteration < 0, given, free))
             run = absorb(
-                structure, run, params, log_prior, sweep_span(structure, rule, params, imposed, None), limits
+                structure,
+                run,
+                params,
+                log_prior,
+                sweep_span(structure, rules.label, params, imposed, None),
+                limits,
             )
             return run, lax.dynamic_update_index_in_dim(history, run.scalars[0], step, 0), step + 1
 
@@ -82,7 +86,7 @@ def _climb_lanes(
 
 def climb_together(
     structure: Structure,
-    rule: LabelRule,
+    rules: Rules,
     blocks: Blocks,
     attempts: Sequence[Attempt],
     limits: Limits,
@@ -91,7 +95,7 @@ def climb_together(
     """Advance several runs on small data, a batch of them in each compiled call."""
     cost = pass_cost(structure, blocks)
     from_labels = attempts[0].given is None or attempts[0].given.ndim == 1
-    lanes = _LANES if from_labels and cost < _CALL_COST / 100 else 1
+    lanes = _LANES if from_labels and cost < CALL_COST / 100 else 1
     unlabelled = np.zeros(len(blocks.values), np.int32)
 
     def climb(batch: list[Attempt]) -> list[Attempt]:
@@ -100,9 +104,9 @@ def climb_together(
         given = np.array([unlabelled if attempt.given is None else attempt.given for attempt in filled])
         going, histories = np.arange(lanes) < len(batch), []
         while going.any():
-            steps = going * np.clip(_CALL_COST / cost / going.sum(), 1, _STEPS_PER_CALL)
+            steps = going * np.clip(CALL_COST / cost / going.sum(), 1, _STEPS_PER_CALL)
             runs, history = to_host(
-                _climb_lanes(structure, rule, blocks, runs, given, limits, steps.astype(np.uint32))
+                _climb_lanes(structure, rules, blocks, runs, given, limits, steps.astype(np.uint32))
             )
             histories.append(history)
             going &= runs._replace(scalars=runs.scalars.T).going(limits)
@@ -158,15 +162,21 @@ class Sweeper(Protocol):
 _sweep_shard = compiled(static_argnums=1)(sweep_span)
 
 
-@compiled()
+@compiled(static_argnums=1)
 def _advance(
-    structure: Structure, run: Run, blocks: Blocks, proposal: tuple[Params, Any], sums: Sums, limits: Limits
+    structure: Structure,
+    rules: Rules,
+    run: Run,
+    blocks: Blocks,
+    proposal: tuple[Params, Any],
+    sums: Sums,
+    limits: Limits,
 ) -> tuple[Run, tuple[Params, Any]]:
     run = absorb(structure, run, *proposal, sums, limits)
-    return run, propose(structure, run, blocks)
+    return run, propose(structure, rules, run, blocks)
 
 
-_propose = compiled()(propose)
+_propose = compiled(static_argnums=1)(propose)
 
 
 class ShardedSweeper:
@@ -190,6 +200,7 @@ class ShardedSweeper:
 
 def climb_sharded(
     structure: Structure,
+    rules: Rules,
     sweeper: Sweeper,
     blocks: Blocks,
     attempt: Attempt,
@@ -200,10 +211,12 @@ def climb_sharded(
     structure, blocks, run, device_limits = jax.device_put((structure, blocks, attempt.run, limits))
     on_host, history = attempt.run, []
     starting = on_host.gauges.iteration < 0
-    proposal = jax.device_put((run.params, np.float64(0))) if starting else _propose(structure, run, blocks)
+    proposal = (
+        jax.device_put((run.params, np.float64(0))) if starting else _propose(structure, rules, run, blocks)
+    )
     while on_host.going(limits):
         sums = sweeper(proposal[0], attempt.given if on_host.gauges.iteration < 0 else None)
-        run, proposal = _advance(structure, run, blocks, proposal, sums, device_limits)
+        run, proposal = _advance(structure, rules, run, blocks, proposal, sums, device_limits)
         on_host = on_host._replace(scalars=to_host(run.scalars))
         history.append(on_host.scalars[0])
         progress.advance()

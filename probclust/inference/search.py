@@ -8,7 +8,7 @@ import numpy as np
 from probclust.inference.climber import Climber
 from probclust.inference.rows import score_rows
 from probclust.inference.schedules import Attempt
-from probclust.inference.starts import fresh_partitions, split_and_merge
+from probclust.inference.starts import split_and_merge, starts_for
 
 _SAME_MAXIMUM = 2e-5  # per row: objectives this close count as one maximum
 _SCOUTING_ITERATIONS = 8
@@ -52,8 +52,10 @@ class Search:
         that fit its noise.
         """
         structure, maker = self.climber.structure, scout or self.climber
-        k, spaces = int(structure.k), structure.start_spaces
-        entries = _entries(maker, fresh_partitions(maker.table, k, restarts, spaces, seed, scout is not None))
+        k = int(structure.k)
+        entries = _entries(
+            maker, starts_for(structure, maker.table, restarts, seed, polish=scout is not None)
+        )
         if scout and entries:
             scouted = scout.climb([attempt for attempt, _ in entries], self.tol, _SCOUTING_ITERATIONS)
             moved = [

@@ -3,13 +3,36 @@
 import numpy as np
 
 from probclust.data.table import Table
-from probclust.geometry.seeding import bisect, cluster_means, kmeans_plus_plus, refine
+from probclust.geometry.seeding import bisect, cluster_means, kmeans_plus_plus, merge_costs, refine
 from probclust.geometry.spaces import Space, embed
+from probclust.models.base import Structure
 from probclust.runtime import quiet_product
 
 _LLOYD_STEPS = 10
 _SEEDS_AT_ONCE = 10
 _MERGES, _SPLITS = 2, 3
+
+
+def starts_for(
+    structure: Structure, table: Table, count: int, seed: int, polish: bool
+) -> list[tuple[np.ndarray, int]]:
+    """Partitions to start from, each with how many of the `count` starts it stands for."""
+    placed = np.flatnonzero(~structure.noise)
+    partitions = fresh_partitions(table, max(len(placed), 1), count, structure.start_spaces, seed, polish)
+    if len(set(structure.roles)) == 1:
+        return partitions
+    # Where clusters differ in kind, it matters which part each one gets.
+    rng, points = np.random.default_rng(seed), embed(table, "scaled")
+    starts = []
+    for parts in (parts for parts, times in partitions for _ in range(times)):
+        labels = rng.permutation(placed)[parts].astype(np.int32)
+        if len(noise := np.flatnonzero(structure.noise)):
+            means = cluster_means(points, table.weights, parts, len(placed))[1]
+            remote = np.argsort(-((points - means[parts]) ** 2).sum(axis=1))
+            remote = remote[: max(int(rng.uniform(0.02, 0.3) * len(remote)), len(noise))]
+            labels[remote] = noise[np.arange(len(remote)) % len(noise)]
+        starts.append((labels, 1))
+    return starts
 
 
 def fresh_partitions(
@@ -66,9 +89,7 @@ def split_and_merge(
     points, weights = embed(table, space), table.weights
     sizes, means = cluster_means(points, weights, labels, k)
     if responsibilities is None or log_density is None:
-        lengths = (means**2).sum(axis=1)
-        gaps = lengths[:, None] + lengths - 2 * means @ means.T
-        likeness = -gaps * np.outer(sizes, sizes) / (sizes[:, None] + sizes + 1e-300)
+        likeness = -merge_costs(sizes, means)
         bulk = np.bincount(labels, weights * ((points - means[labels]) ** 2).sum(axis=1), k)
     else:
         overlap = quiet_product(responsibilities.T * weights, responsibilities)

@@ -6,13 +6,15 @@ from functools import partial
 from typing import Any, ClassVar, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from probclust.data.blocks import Block, Blocks, round_up
 from probclust.data.columns import Layout
 from probclust.data.table import Table
-from probclust.families.base import Params, Result, Statistics, Sums
+from probclust.errors import InputError
+from probclust.families.base import Need, Params, Result, Statistics, Sums, mix
 from probclust.geometry.spaces import Space
 
 Total = Callable[[Callable[[Block], Sums]], Sums]
@@ -24,7 +26,7 @@ _SMALL_CELLS = 2**14
 
 class LabelRule(Protocol):
     def __call__(
-        self, log_joint: Float[Array, "slots rows"]
+        self, log_joint: Float[Array, "slots rows"], block_number: Any
     ) -> tuple[Float[Array, "slots rows"], Float[Array, " rows"]]:
         """Responsibilities, and each row's share of the objective."""
 
@@ -41,6 +43,8 @@ class Structure(ABC):
 
     always_hard: ClassVar[bool] = False
     """Whether every row belongs to one cluster under any label rule."""
+    differentiable: ClassVar[bool] = False
+    """Whether it has gradients in place of closed-form parameter steps."""
     start_spaces: ClassVar[tuple[Space, ...]] = ("scaled", "whitened")
 
     @property
@@ -81,7 +85,20 @@ class Structure(ABC):
 
     @abstractmethod
     def maximise(self, statistics: Statistics, previous: Params, blocks: Blocks) -> tuple[Params, Any]:
-        """The parameter step, and the log prior of its result."""
+        """The point estimate, and its log prior."""
+
+    def expect(self, statistics: Statistics, previous: Params, blocks: Blocks) -> tuple[Params, Any]:
+        """Parameters that give the posterior's expected log joint, and minus its KL from the prior."""
+        raise NotImplementedError
+
+    def draw(self, key: Array, statistics: Statistics, previous: Params) -> Params:
+        """A draw from the posterior given the statistics."""
+        raise NotImplementedError
+
+    def blend(self, old: Statistics, new: Statistics, rate: Any) -> Statistics:
+        """Statistics of a data set of which the part `rate` is like the new rows."""
+        shares = old.shares + rate * (new.shares - old.shares)
+        return mix(old, new, jnp.where(shares > 0, rate * new.shares / shares, 0))._replace(shares=shares)
 
     @abstractmethod
     def log_joint(self, params: Params, block: Block) -> Float[Array, "slots rows"]:
@@ -91,24 +108,27 @@ class Structure(ABC):
         """Call `run` with `log_joint` in its fastest accurate form. For compiled code."""
         return run(partial(self.log_joint, params))
 
-    def with_prior(self, table: Table) -> "Structure | None":
-        """The structure whose parameter step gives the posterior mode, if it has a default prior."""
-        return None
+    @property
+    def roles(self) -> np.ndarray:
+        """A number for each cluster. Only clusters with the same one can trade places."""
+        return np.zeros(self.k, int)
+
+    @property
+    def noise(self) -> np.ndarray:
+        """Which clusters have no parameters, and so no place for a start to put them."""
+        return np.zeros(self.k, bool)
 
     def flaw(self, params: Params, statistics: Statistics, table: Table) -> str:
         """Why a converged run is a spurious maximum, or ""."""
         return ""
 
-    @abstractmethod
-    def weights(self, params: Params) -> np.ndarray: ...
+    def location(self, params: Params) -> Float[np.ndarray, "k columns"] | None:
+        """Each cluster's mean in the data's units, if that sums it up better than its parameters."""
+        return None
 
     @abstractmethod
-    def location(self, params: Params) -> Float[np.ndarray, "k columns"]:
-        """Each cluster's mean, in the data's units."""
-
-    @abstractmethod
-    def describe(self, params: Params) -> Mapping[str, np.ndarray]:
-        """The clusters' parameters by name, in the data's units."""
+    def describe(self, draws: Params) -> Mapping[str, np.ndarray]:
+        """`weights` and the clusters' parameters by name, in the data's units, as draws x k x ...."""
 
     def in_use(self, per_cluster: Any) -> Any:
         """Parameters or statistics without the idle slots."""
@@ -118,14 +138,26 @@ class Structure(ABC):
 class Model(ABC):
     """What `pc.fit` fits."""
 
-    k: int
+    @property
+    def most_clusters(self) -> int:
+        """k, or its upper limit where it is inferred."""
+        return self.k  # type: ignore[attr-defined]
 
     def choose_columns(self, table: Table) -> tuple[Table, Layout]:
         return table, Layout.whole(table)
 
+    def check_context(self, table: Table) -> None:
+        """Refuse covariates or groups that would be ignored."""
+        for name, given in table.context._asdict().items():
+            if given is not None:
+                raise InputError(f"{self} does not use {name}")
+
     @abstractmethod
-    def bind(self, table: Table, slots: int) -> Structure:
-        """Scale to the data, or refuse it with an `InputError`."""
+    def bind(self, table: Table, need: Need, room: int) -> Structure:
+        """Scale to the data with room for `room` clusters, or refuse with an `InputError`.
+
+        Where it has no closed form for the need, a model gives a structure with gradients instead.
+        """
 
 
 def slots_for(k: int, table: Table) -> int:

@@ -15,11 +15,12 @@ from probclust.data.arguments import whole_number
 from probclust.data.blocks import Block, Blocks, pick
 from probclust.data.scales import common_spread, fits_single_precision, require_distinct_rows, scales_of
 from probclust.data.table import Table
-from probclust.families.base import Result
+from probclust.errors import InputError
+from probclust.families.base import Need, Result
 from probclust.families.gaussian.forms import Scaling
 from probclust.geometry.nearest import rank_scores
 from probclust.geometry.spaces import Space
-from probclust.models.base import LabelRule, Model, Structure, Total
+from probclust.models.base import LabelRule, Model, Structure, Total, slots_for
 from probclust.runtime import pytree, static
 
 _CROWDING_LIMIT = {4: 1e4, 8: 1e9}  # by the bytes of a float
@@ -41,7 +42,9 @@ class KMeans(Model):
     def __repr__(self) -> str:
         return f"KMeans({self.k})"
 
-    def bind(self, table: Table, slots: int) -> "Centres":
+    def bind(self, table: Table, need: Need, room: int) -> "Centres":
+        if need != "likelihood":
+            raise InputError(f"{self} has no likelihood, so no posterior: its engine is EM, without map")
         require_distinct_rows(table, self.k)
         scales = scales_of(table)
         unit: Any = np.float64(common_spread(scales))
@@ -52,7 +55,7 @@ class KMeans(Model):
             k=np.int32(self.k),
             n=np.float64(table.n),
             least_size=np.float64(least / 2),
-            slots=slots,
+            slots=slots_for(room, table),
             single=fits_single_precision(table, unit),
         )
 
@@ -221,11 +224,8 @@ class Centres(Structure):
         start = jnp.int64(0), jnp.bool_(False), mean[0]
         return lax.while_loop(lambda state: ~state[1] & (state[0] < blocks.count), search, start)[2]
 
-    def weights(self, params: CentreParams) -> np.ndarray:
-        return np.full(self.k, 1 / self.k)
-
     def location(self, params: CentreParams) -> np.ndarray:
-        return self.scaling.restore(params.mean[: self.k])
+        return self.scaling.restore(params.mean[..., : self.k, :])
 
-    def describe(self, params: CentreParams) -> Mapping[str, np.ndarray]:
-        return {"mean": self.location(params)}
+    def describe(self, draws: CentreParams) -> Mapping[str, np.ndarray]:
+        return {"mean": self.location(draws)}

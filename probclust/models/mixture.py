@@ -1,176 +1,123 @@
-"""One hidden label for each row."""
+"""Mixtures: one hidden label for each row, or group of rows."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
 
-from probclust.data.arguments import whole_number
-from probclust.data.blocks import Block, Blocks
+from probclust.data.arguments import positive, whole_number
+from probclust.data.blocks import round_up
 from probclust.data.columns import Layout
 from probclust.data.scales import require_distinct_rows
 from probclust.data.table import Table
 from probclust.errors import InputError
-from probclust.families.base import Components, Family, Form, Params, Result, Statistics, Sums, lost_in
+from probclust.families.base import Components, Family, Need
 from probclust.families.gaussian import Gaussian
-from probclust.models.base import LabelRule, Model, Structure, Total
-from probclust.runtime import pytree, static
+from probclust.geometry.spaces import within_cluster_variance
+from probclust.models.base import Model, slots_for
+from probclust.models.independent import MixtureStructure
+from probclust.models.weights import Dirichlet
+
+
+def check_family(family: Any) -> Family:
+    if isinstance(family, type) and issubclass(family, Family):
+        raise InputError(f"family must be an instance: write {family.__name__}()")
+    if not isinstance(family, Family):
+        raise InputError(f"family must be a family such as pc.Gaussian(), not {family!r}")
+    return family
 
 
 @dataclass(frozen=True)
 class Mixture(Model):
-    """Each row comes from one of `k` clusters, whose rows are distributed as `family`."""
+    """Each row comes from one of `k` clusters, whose rows are distributed as `family`.
 
-    family: Family
-    k: int
+    Args:
+        family: a family, or a list with one for each cluster.
+        shared: parameters that all clusters have in common: "scale", or one element, "slope.age".
+        fixed: parameters that are known: `{"mean": {0: 0.0}}` for cluster 0, `{"scale": 1.0}` for all, and
+            `{"weights": [0.5, 0.5]}`.
+        concentration: that of the symmetric Dirichlet prior on the weights.
+    """
+
+    family: Any
+    k: int = None  # type: ignore[assignment]
+    shared: Sequence[str] = ()
+    fixed: Mapping[str, Any] | None = field(default=None, hash=False)
+    concentration: float = field(default=1.0, kw_only=True)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.family, Family):
-            raise InputError(f"family must be a family such as pc.Gaussian(), not {self.family!r}")
+        if isinstance(self.family, list | tuple):
+            object.__setattr__(self, "family", tuple(self.family))
+            if self.k not in (None, len(self.family)):
+                raise InputError(f"k = {self.k}, but {len(self.family)} families are listed")
+            object.__setattr__(self, "k", len(self.family))
         object.__setattr__(self, "k", whole_number("k", self.k))
+        object.__setattr__(
+            self, "shared", (self.shared,) if isinstance(self.shared, str) else tuple(self.shared)
+        )
+        if not isinstance(self.fixed or {}, Mapping):
+            raise InputError(f"fixed must be a dict such as {{'mean': {{0: 0.0}}}}, not {self.fixed!r}")
+        for family in self._distinct:
+            check_family(family)
+        positive("concentration", self.concentration)
+
+    @property
+    def _distinct(self) -> tuple[Family, ...]:
+        return self.family if isinstance(self.family, tuple) else (self.family,)
+
+    @property
+    def _plain(self) -> bool:
+        return isinstance(self.family, Family) and not self.shared and not self.fixed
 
     def __repr__(self) -> str:
-        if isinstance(self.family, Gaussian):
+        if self._plain and type(self.family) is Gaussian:
             return f"GMM({self.k}, covariance={self.family.covariance!r})"
-        return f"Mixture({self.family!r}, {self.k})"
+        head = f"{list(self.family)}" if isinstance(self.family, tuple) else f"{self.family!r}, {self.k}"
+        shared = f", shared={list(self.shared)}" if self.shared else ""
+        return f"Mixture({head}{shared}{f', fixed={self.fixed}' if self.fixed else ''})"
 
     def choose_columns(self, table: Table) -> tuple[Table, Layout]:
-        return self.family.choose_columns(table)
+        """Columns are set aside only if every family would."""
+        choices = [family.choose_columns(table) for family in self._distinct]
+        return max(choices, key=lambda choice: choice[0].n_columns)
 
-    def bind(self, table: Table, slots: int) -> "MixtureStructure":
-        require_distinct_rows(table, self.k)
-        return MixtureStructure(self.family.bind(table), np.int32(self.k), np.float64(table.n), slots)
+    def check_context(self, table: Table) -> None:
+        takers = (len(inspect.signature(family.likelihood).parameters) > 1 for family in self._distinct)
+        if table.context.covariates is not None and not any(takers):
+            raise InputError(f"{self} does not use covariates: its likelihood has no second argument")
+
+    def bind(self, table: Table, need: Need, room: int, prior_k: int | None = None) -> MixtureStructure:
+        """Default priors are scaled for `prior_k` clusters, or else for k."""
+        if table.context.groups is not None and prior_k is None and self.k > table.n_labels:
+            raise InputError(f"k = {self.k} is more than the number of groups, {table.n_labels:.0f}")
+        if table.context.covariates is None and prior_k is None:
+            require_distinct_rows(table, self.k)
+        weight_prior = Dirichlet(np.float64(1 if need == "likelihood" else self.concentration))
+        within = partial(within_cluster_variance, table, prior_k or self.k)
+        if self._plain and need != "gradient" and (components := self._closed_form(table, need, within)):
+            tuned = components.runs_in_numpy and need != "posterior"
+            slots = slots_for(room, table) if tuned else round_up(room, 4)
+            n, n_labels = np.float64(table.n), np.float64(table.n_labels)
+            return MixtureStructure(components, weight_prior, np.int32(self.k), n, n_labels, slots)
+
+        from probclust.models.ties import bind_differentiable  # NumPyro is loaded only where it is used
+
+        families = self.family if isinstance(self.family, tuple) else [self.family] * self.k
+        return bind_differentiable(
+            families, self.shared, self.fixed or {}, weight_prior, table, need, room, within
+        )
+
+    def _closed_form(self, table: Table, need: Need, within: Any) -> Components | None:
+        if components := self.family.tuned(table, need, self.k, within):
+            return components
+        from probclust.families.conjugate import Conjugates
+
+        return Conjugates.of(self.family.adapt(table, within), table, need)
 
 
 def GMM(k: int, covariance: str = "full") -> Mixture:
     """A mixture of `k` Gaussians: `Mixture(Gaussian(covariance), k)`."""
     return Mixture(Gaussian(covariance), k)
-
-
-class MixtureParams(NamedTuple):
-    log_weights: Float[Array, " slots"]
-    components: Params
-
-
-class MixtureSums(NamedTuple):
-    objective: Any
-    sizes: Float[Array, " slots"]
-    components: Sums
-
-
-class MixtureStatistics(NamedTuple):
-    shares: Float[Array, " slots"]
-    components: Statistics
-
-
-@pytree
-class MixtureStructure(Structure):
-    components: Components
-    k: Any
-    n: Any
-    slots: int = static()
-
-    @property
-    def runs_in_numpy(self) -> bool:
-        return self.components.runs_in_numpy
-
-    def width(self) -> int:
-        return self.components.width(self.slots) + 2 * self.slots
-
-    def row_cost(self) -> float:
-        return self.components.row_cost(self.slots) + 60 * self.slots  # the exponentials
-
-    def rows_needed(self) -> int:
-        return self.components.rows_needed()
-
-    def blank(self) -> tuple[MixtureParams, MixtureStatistics]:
-        params, statistics = self.components.blank(self.slots)
-        zeros: Any = np.zeros(self.slots)
-        return MixtureParams(zeros, params), MixtureStatistics(self.active / self.k, statistics)
-
-    def sweep(self, params: MixtureParams, rule: LabelRule, total: Total, dtype: Any) -> MixtureSums:
-        def run(form: Form) -> MixtureSums:
-            def block_sums(block: Block) -> MixtureSums:
-                features = form.features(block)
-                log_likelihoods = form.log_likelihoods(features)
-                precision = log_likelihoods.dtype
-                log_joint = log_likelihoods + params.log_weights.astype(precision)[:, None]
-                responsibilities, objective = rule(log_joint)
-                if block.given is not None:
-                    responsibilities = _impose(block.given, responsibilities)
-                responsibilities *= block.weights.astype(precision)
-                sizes = responsibilities.sum(axis=1)
-                objective = (objective.astype(jnp.float64) * block.weights).sum()
-                if precision != jnp.float64:
-                    objective += jnp.where(sizes > 0, sizes * lost_in(params.log_weights, precision), 0).sum()
-                return MixtureSums(objective, sizes, form.sums(features, responsibilities))
-
-            objective, sizes, sums = total(block_sums)
-            sums, correction = form.finish(sums)
-            return MixtureSums(objective + correction, sizes, sums)
-
-        return self.components.with_form(params.components, dtype, run)
-
-    def summarise(self, params: MixtureParams, sums: MixtureSums) -> tuple[Any, MixtureStatistics]:
-        statistics = self.components.summarise(params.components, sums.sizes, sums.components)
-        return sums.objective, MixtureStatistics(sums.sizes / self.n, statistics)
-
-    def maximise(
-        self, statistics: MixtureStatistics, previous: MixtureParams, blocks: Blocks
-    ) -> tuple[MixtureParams, Any]:
-        shares = statistics.shares
-        components, log_prior = self.components.maximise(
-            shares * self.n, statistics.components, previous.components, self.active
-        )
-        return MixtureParams(jnp.log(shares / shares.sum()), components), log_prior
-
-    def log_joint(self, params: MixtureParams, block: Block) -> Array:
-        return _log_joint(self.components.form(params.components), params, block)
-
-    def with_log_joint(
-        self, params: MixtureParams, run: Callable[[Callable[[Block], Array]], Result]
-    ) -> Result:
-        return self.components.with_form(
-            params.components, np.float64, lambda form: run(partial(_log_joint, form, params))
-        )
-
-    def with_prior(self, table: Table) -> "MixtureStructure | None":
-        components = self.components.with_prior(table, int(self.k))
-        return None if components is None else replace(self, components=components)
-
-    def flaw(self, params: MixtureParams, statistics: MixtureStatistics, table: Table) -> str:
-        sizes = np.asarray(statistics.shares[: self.k]) * self.n
-        return self.components.flaw(self.in_use(params.components), sizes, table)
-
-    def weights(self, params: MixtureParams) -> np.ndarray:
-        return np.exp(params.log_weights[: self.k])
-
-    def location(self, params: MixtureParams) -> np.ndarray:
-        return self.components.location(params.components)[: self.k]
-
-    def describe(self, params: MixtureParams) -> Mapping[str, np.ndarray]:
-        return self.components.describe(self.in_use(params.components))
-
-    def n_parameters(self) -> int:
-        return int(self.k) - 1 + self.components.n_parameters(int(self.k))
-
-    def sample(self, params: MixtureParams, n: int, rng: np.random.Generator) -> np.ndarray:
-        labels = rng.choice(self.k, size=n, p=self.weights(params))
-        return self.components.sample(self.in_use(params.components), labels, rng)
-
-
-def _log_joint(form: Form, params: MixtureParams, block: Block) -> Array:
-    return form.log_likelihoods(form.features(block)) + params.log_weights[:, None]
-
-
-def _impose(given: Array, responsibilities: Array) -> Array:
-    """Replace the rule's responsibilities in the rows where labels or responsibilities are given."""
-    if given.ndim == 1:
-        imposed, fixed = np.arange(len(responsibilities), dtype=np.int32)[:, None] == given, given >= 0
-    else:
-        imposed, fixed = given.T, given.any(axis=1)
-    return jnp.where(fixed, imposed.astype(responsibilities.dtype), responsibilities)

@@ -19,7 +19,15 @@ if TYPE_CHECKING:
     import pandas as pd
 
 CRITERIA = ("bic", "aic", "icl")
-_ESTIMATORS = ("maximum likelihood", "hard EM", "MAP")  # the first that is present is ranked
+_ESTIMATORS = (
+    "maximum likelihood",
+    "hard EM",
+    "MAP",
+    "Gibbs",
+    "NUTS",
+    "VI",
+    "a custom engine",
+)  # the first that is present is ranked
 _FORMATS = {"delta": ".2f", "log_likelihood": ".2f", "smallest_class": ".1f", "relative_entropy": ".3f"}
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from probclust.api import check_engine, check_model, fit_table
 from probclust.data.arguments import read_seed
+from probclust.data.context import with_context
 from probclust.data.table import read_table
 from probclust.errors import InputError
 from probclust.families.gaussian.codes import CODES
@@ -29,6 +30,8 @@ def select(
     init: Any = None,
     progress: bool | None = None,
     frequencies: Any = None,
+    covariates: Any = None,
+    groups: Any = None,
     **grid: Any,
 ) -> Comparison:
     """Fit `make_model(**point)` at every point of a grid, and rank the fits.
@@ -42,17 +45,25 @@ def select(
     The other arguments are those of `pc.fit`. A model that cannot be fitted is listed with the reason.
     """
     by, engine, seed = read_criterion(by), check_engine(engine), read_seed(seed)
-    table = read_table(data, frequencies)
+    table = with_context(read_table(data, frequencies), covariates, groups)
     points = _points(make_model, grid, table.n_columns)
     models = [check_model(make_model(**point)) for point in points]
-    room = max((model.k for model in models if model.k <= table.n_rows), default=1)
+    room = max((model.most_clusters for model in models if model.most_clusters <= table.n_rows), default=1)
 
     with Progress(progress, "select", "model", len(models)) as bar:
 
         def attempt(position: int) -> Candidate:
             point = points[position]
             try:
-                fit = fit_table(models[position], table, engine, seed, init, Progress(False), room)
+                fit = fit_table(
+                    models[position],
+                    table,
+                    engine,
+                    seed,
+                    init,
+                    Progress(False),
+                    max(room, models[position].most_clusters),
+                )
                 hasattr(fit, by)  # scored here, while other fits are running
             except InputError as refusal:
                 return Candidate(_key(point), point, None, f"not fitted: {refusal}")

@@ -1,7 +1,6 @@
 """Gaussian clusters bound to a table."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
@@ -11,11 +10,11 @@ from jaxtyping import Array, Float
 
 from probclust.data.scales import resolution
 from probclust.data.table import Table
-from probclust.families.base import Components, Form, Result
+from probclust.families.base import Components, Form, Result, mix
 from probclust.families.gaussian import matrices as mat
 from probclust.families.gaussian.codes import CODES, count_parameters, rows_to_estimate
 from probclust.families.gaussian.collapse import SINGULAR_SHARE, find_collapse
-from probclust.families.gaussian.constraints import Constraint
+from probclust.families.gaussian.constraints import Constraint, Covariances
 from probclust.families.gaussian.forms import (
     Centred,
     Expanded,
@@ -25,7 +24,7 @@ from probclust.families.gaussian.forms import (
     Tied,
     Wide,
 )
-from probclust.families.gaussian.prior import PseudoRows, default_prior
+from probclust.families.gaussian.prior import NormalWishart, PseudoRows
 from probclust.runtime import pytree, static
 
 _CONDITION_LIMIT = {4: 1e4, 8: 1e9}  # by the bytes of a float
@@ -123,42 +122,71 @@ class Gaussians(Components):
         mean = shift + jnp.where(centred | ~present[:, None], params.mean, 0)
         return Moments(mean, jnp.broadcast_to(covariance + noise * magnitude, sums.second.shape))
 
+    def blend(self, old: Moments, new: Moments, share: Array) -> Moments:
+        mean, within = mix(old, new, share)
+        return Moments(
+            mean, within + mat.outer(within, new.mean - old.mean) * mat.each(share * (1 - share), within)
+        )
+
+    def _with_prior_rows(self, sizes: Array, statistics: Moments, active: Array) -> tuple[Array, Array]:
+        """Each cluster's mean and scatter once the prior's pseudo-rows are added."""
+        prior, sample = self.prior, statistics.covariance
+        regularised = prior.strength > 0
+        kept = jnp.where(regularised, sizes / (sizes + prior.strength), 1)
+        offset = statistics.mean - prior.mean
+        scatter = sample * mat.each(sizes, sample) + mat.outer(sample, offset) * mat.each(
+            kept * prior.strength, sample
+        )
+        # Under the prior a cluster that holds a far outlier must not be singular to rounding either.
+        ridge = jnp.where(active[:, None], regularised * 100 * SINGULAR_SHARE * mat.diagonal(scatter), 1)
+        return prior.mean + offset * kept[:, None], scatter + prior.scatter * prior.part + mat.like(
+            sample, ridge
+        )
+
+    def _params(
+        self, mean: Array, covariance: Covariances, log_determinant: Array, active: Array
+    ) -> GaussianParams:
+        log_normaliser = -0.5 * log_determinant - jnp.log(np.sqrt(2 * np.pi) * self.scaling.unit).sum()
+        precisions = mat.diagonal_precision(covariance.whitener)
+        condition = ((mean**2 + mat.diagonal(covariance.matrix)) * precisions).sum(axis=1)
+        return GaussianParams(mean, covariance, log_normaliser, jnp.where(active, condition, 0))
+
     def maximise(
         self, sizes: Array, statistics: Moments, previous: GaussianParams, active: Array
     ) -> tuple[GaussianParams, Any]:
-        prior, sample = self.prior, statistics.covariance
-        regularised = prior.count > 0
-        kept = jnp.where(regularised, sizes / (sizes + prior.at_centre), 1)
-        mean = statistics.mean * kept[:, None]
-        scatter = sample * mat.each(sizes, sample) + mat.outer(sample, statistics.mean) * mat.each(
-            kept * prior.at_centre, sample
-        )
-        # Under the prior a cluster that holds a far outlier must not be singular to rounding either.
-        ridge = prior.scatter + regularised * 100 * SINGULAR_SHARE * mat.diagonal(scatter)
-        scatter += mat.like(sample, jnp.where(active[:, None], ridge, 1))
+        prior = self.prior
+        mean, scatter = self._with_prior_rows(sizes, statistics, active)
         covariance = self.constraint.solve(scatter, sizes + prior.count, active, previous.covariance)
-
-        variances = mat.diagonal(covariance.matrix)
-        whitener = covariance.whitener
-        precisions = whitener**2 if self._diagonal else (whitener**2).sum(axis=1)
-        log_determinant = jnp.log(covariance.pivots).sum(axis=1)
-        log_normaliser = -0.5 * log_determinant - jnp.log(np.sqrt(2 * np.pi) * self.scaling.unit).sum()
-        condition = ((mean**2 + variances) * precisions).sum(axis=1)
+        whitener, log_determinant = covariance.whitener, jnp.log(covariance.pivots).sum(axis=1)
         log_prior = -0.5 * (
             prior.count * log_determinant
-            + (prior.scatter * precisions + prior.at_centre * mat.apply(whitener, mean) ** 2).sum(axis=1)
+            + prior.part * mat.inner(mat.precision_of(whitener), prior.scatter)
+            + prior.strength * (mat.apply(whitener, mean - prior.mean) ** 2).sum(axis=1)
         )
         # 1 / precision is the column's Cholesky pivot when it comes last, whatever the frame.
-        least = jnp.where(regularised, 0, jnp.maximum(SINGULAR_SHARE * variances, self.least_pivot))
-        log_prior = jnp.where((least * precisions < 1).all(axis=1), log_prior, jnp.nan)
-        params = GaussianParams(mean, covariance, log_normaliser, jnp.where(active, condition, 0))
-        return params, jnp.where(active, log_prior, 0).sum()
+        least = jnp.maximum(SINGULAR_SHARE * mat.diagonal(covariance.matrix), self.least_pivot)
+        regular = (prior.strength > 0) | (least * mat.diagonal_precision(whitener) < 1).all(axis=1)
+        log_prior = jnp.where(active, jnp.where(regular, log_prior, jnp.nan), 0).sum()
+        return self._params(mean, covariance, log_determinant, active), log_prior
 
-    def with_prior(self, table: Table, k: int) -> "Gaussians":
-        return replace(self, prior=default_prior(self.code, table, self.scaling, k))
+    def _posterior(self, sizes: Array, statistics: Moments, active: Array) -> NormalWishart:
+        mean, scatter = self._with_prior_rows(sizes, statistics, active)
+        return NormalWishart.given(self.prior, self.constraint, mean, scatter, sizes, active)
 
-    def flaw(self, params: Any, sizes: np.ndarray, table: Table) -> str:
-        if self.prior.count > 0:
+    def expect(
+        self, sizes: Array, statistics: Moments, previous: GaussianParams, active: Array
+    ) -> tuple[GaussianParams, Any]:
+        posterior = self._posterior(sizes, statistics, active)
+        params = self._params(posterior.mean, *posterior.expected(), active)
+        return params, -jnp.where(active, posterior.divergence(self.prior), 0).sum()
+
+    def draw(
+        self, key: Array, sizes: Array, statistics: Moments, previous: GaussianParams, active: Array
+    ) -> GaussianParams:
+        return self._params(*self._posterior(sizes, statistics, active).draw(key, self.constraint), active)
+
+    def flaw(self, params: Any, sizes: np.ndarray, statistics: Moments, table: Table) -> str:
+        if self.prior.strength > 0:
             return ""
         return find_collapse(
             params.covariance.matrix,
@@ -174,11 +202,18 @@ class Gaussians(Components):
     def location(self, params: Any) -> np.ndarray:
         return self.scaling.restore(params.mean)
 
-    def describe(self, params: Any) -> dict[str, np.ndarray]:
-        covariance = mat.dense(params.covariance.matrix) * np.outer(self.scaling.unit, self.scaling.unit)
-        return {"mean": self.location(params), "covariance": (covariance + covariance.mT) / 2}
+    def describe(self, draws: Any) -> dict[str, np.ndarray]:
+        covariance = draws.covariance.matrix
+        if self._diagonal:
+            covariance = covariance[..., None] * np.eye(self.d)
+        else:
+            covariance = (covariance + covariance.mT) / 2
+        covariance *= np.outer(self.scaling.unit, self.scaling.unit)
+        return {"mean": self.location(draws), "covariance": covariance}
 
-    def sample(self, params: Any, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def sample(
+        self, params: Any, labels: np.ndarray, covariates: Any, rng: np.random.Generator
+    ) -> np.ndarray:
         rows = rng.standard_normal((len(labels), self.d))
         for cluster, whitener in enumerate(params.covariance.whitener):
             members = labels == cluster

@@ -49,6 +49,10 @@ def precision_of(whitener: Any) -> Any:
     return whitener**2 if whitener.ndim == 2 else product(whitener.mT, whitener)
 
 
+def diagonal_precision(whitener: Any) -> Any:
+    return whitener**2 if whitener.ndim == 2 else (whitener**2).sum(axis=1)
+
+
 def dense(matrices: np.ndarray) -> np.ndarray:
     return matrices if matrices.ndim == 3 else matrices[..., None] * np.eye(matrices.shape[-1])
 

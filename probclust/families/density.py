@@ -1,0 +1,271 @@
+"""What follows from a family's `prior` and `likelihood`: shapes, constraints, and pure functions to trace."""
+
+import hashlib
+import inspect
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jaxtyping import Array, Float
+from numpyro.distributions import biject_to, constraints
+from numpyro.distributions.transforms import IdentityTransform
+
+from probclust.data.table import Table
+from probclust.errors import InputError
+from probclust.families.base import Family
+
+Values = dict[str, Any]
+"""One cluster's parameters by name."""
+
+
+class Parameter(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    support: Any
+    free_shape: tuple[int, ...]
+    span: slice
+    """Its place in the unconstrained vector."""
+    elementwise: bool
+    """Whether each element has a constraint and a prior of its own."""
+    unbounded: bool
+    logarithmic: np.ndarray
+    """Which unconstrained elements are logs or log odds, and so have no units."""
+
+
+def resolve(distribution: Any, earlier: Values) -> Any:
+    """A parameter's distribution, which may depend on earlier parameters, with its batch as its event."""
+    distribution = distribution if isinstance(distribution, dist.Distribution) else distribution(earlier)
+    while isinstance(distribution, dist.Independent):
+        distribution = distribution.base_dist
+    return distribution
+
+
+def log_probability(distributions: Mapping[str, Any], values: Values) -> Any:
+    return sum(resolve(one, values).log_prob(values[name]).sum() for name, one in distributions.items())
+
+
+def draw_values(key: Array, distributions: Mapping[str, Any]) -> Values:
+    values: Values = {}
+    for position, (name, one) in enumerate(distributions.items()):
+        values[name] = resolve(one, values).sample(jax.random.fold_in(key, position))
+    return values
+
+
+def takes_covariates(method: Callable[..., Any]) -> bool:
+    return len(inspect.signature(method).parameters) > 1
+
+
+class Density:
+    """A family and the shape of its data. Two are equal if they compute the same, so they can share programs."""
+
+    def __init__(self, family: Family, table: Table, with_prior: bool):
+        self.family, self.name, self.with_prior = family, type(family).__name__, with_prior
+        self.d, self._flat, self._covariates = table.n_columns, table.flat, table.covariate_layout
+        self.uses_covariates = takes_covariates(family.likelihood)
+        if self.uses_covariates and self._covariates is None:
+            raise InputError(
+                f"{self.name}.likelihood takes covariates, but none were given: pass covariates="
+            )
+        with self.blaming("prior"):
+            self.priors = family.prior(self.as_data(table.values))
+        if not isinstance(self.priors, Mapping):
+            raise InputError(
+                f"{self.name}.prior must return a dict of distributions, not {type(self.priors).__name__}"
+            )
+        self.parameters: list[Parameter] = []
+        self.typical: Values = {}
+        """A value well inside the prior."""
+        spreads = [self._add_parameter(name) for name in self.priors]
+        self.size = sum(map(len, spreads))
+        self.spread = np.concatenate([np.zeros(0), *spreads])
+        """Roughly the prior's standard deviations, unconstrained."""
+        self.start = np.asarray(self.unconstrain(self.typical))
+        self.example = np.zeros(self.d), None if self._covariates is None else table.context.covariates[0]
+        self._read_likelihood()
+        self._hash = hashlib.sha256()
+        self.uses_lapack = False
+        free = np.zeros(self.size)
+        self.depends_on(lambda u, *row: self.log_likelihood(self.constrain(u), *row), free, *self.example)
+        if with_prior:
+            with self.blaming("prior"):
+                self.depends_on(lambda u: self.log_priors(u, self.constrain(u)), free)
+
+    def depends_on(self, function: Callable[..., Any], *arguments: Any) -> None:
+        """Make a function part of this density's identity, with every number that it has captured."""
+        traced = jax.jit(function).trace(*arguments)
+        program = traced.lower().as_text()
+        self.uses_lapack |= "lapack" in program
+        self._hash.update(program.encode())
+        for constant in traced.jaxpr.consts:
+            self._hash.update(np.asarray(constant).tobytes())
+
+    def __hash__(self) -> int:
+        return hash(self._hash.digest())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Density) and self._identity == other._identity
+
+    @property
+    def _identity(self) -> Any:
+        return self._hash.digest(), [(one.name, one.shape) for one in self.parameters], self.row_shape
+
+    @contextmanager
+    def blaming(self, method: str) -> Iterator[None]:
+        """Report a failure in the user's code as theirs, with the original error attached."""
+        try:
+            yield
+        except InputError:
+            raise
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+            raise InputError(
+                f"{self.name}.{method} must be traceable by JAX: use jax.numpy, not numpy or math, "
+                "and jnp.where in place of `if`"
+            ) from error
+        except Exception as error:
+            raise InputError(f"{self.name}.{method} raised {type(error).__name__}: {error}") from error
+
+    def _add_parameter(self, name: str) -> np.ndarray:
+        given = self.priors[name]
+        if name == "weights" or not isinstance(name, str):
+            raise InputError(f"{self.name}.prior cannot name a parameter {name!r}")
+        with self.blaming("prior"):
+            prior = resolve(given, self.typical) if callable(given) else given
+        if not isinstance(prior, dist.Distribution):
+            raise InputError(
+                f"{self.name}.prior gives {name!r} a {type(prior).__name__}, not a NumPyro distribution"
+            )
+        shape = tuple(prior.shape())
+        try:
+            transform = biject_to(prior.support)
+        except NotImplementedError:
+            raise InputError(
+                f"the prior of {name!r} in {self.name}, {type(prior).__name__}, has no bijector to the real numbers, "
+                "so it cannot be optimised or sampled by gradients: use a continuous prior on an open set"
+            ) from None
+        free_shape = tuple(transform.inverse_shape(shape))
+        unbounded = isinstance(getattr(transform, "base_transform", transform), IdentityTransform)
+        # The factors of a covariance matrix mix logs with numbers that have the data's units.
+        logarithmic = np.full(free_shape, not unbounded and prior.event_dim < 2)
+        start = self.parameters[-1].span.stop if self.parameters else 0
+        span = slice(start, start + math.prod(free_shape))
+        self.parameters.append(
+            Parameter(
+                name, shape, prior.support, free_shape, span, not prior.event_shape, unbounded, logarithmic
+            )
+        )
+        self.typical[name], spread = _centre_and_spread(prior, transform, free_shape, unbounded)
+        return spread.ravel()
+
+    def _read_likelihood(self) -> None:
+        def inspect_likelihood(values: Values, covariates: Any) -> None:
+            likelihood = self.distribution(values, covariates)
+            if not isinstance(likelihood, dist.Distribution):
+                raise InputError(
+                    f"{self.name}.likelihood must return a NumPyro distribution, not {type(likelihood).__name__}"
+                )
+            self.row_shape: tuple[int, ...] = tuple(likelihood.shape())
+            self.discrete: bool = likelihood.support is not None and likelihood.support.is_discrete
+            if math.prod(self.row_shape) != self.d:
+                raise InputError(
+                    f"{self.name}.likelihood describes a row of shape {self.row_shape}, but the data has {self.d} "
+                    f"column(s): it must have shape {'() or (1,)' if self.d == 1 else (self.d,)}"
+                )
+            self.log_likelihood(values, jnp.zeros(self.d), covariates)
+
+        with self.blaming("likelihood"):
+            jax.eval_shape(inspect_likelihood, self.typical, self.example[1])
+
+    def init(self, table: Table, rows: np.ndarray) -> np.ndarray | None:
+        """The family's own start for these rows, unconstrained; None if that is on a bound or undefined."""
+        covariates = None if table.context.covariates is None else table.context.covariates[rows]
+        with self.blaming("init"), np.errstate(all="ignore"):
+            values = self.call(self.family.init, self.as_data(table.values[rows]), covariates)  # type: ignore[attr-defined]
+            shaped = {
+                one.name: np.broadcast_to(values.get(one.name, self.typical[one.name]), one.shape)
+                for one in self.parameters
+            }
+        if unknown := set(values) - set(shaped):
+            raise InputError(f"{self.name}.init gives {unknown.pop()!r}, which is not in the prior")
+        free = np.asarray(self.unconstrain(shaped))
+        return free if np.isfinite(free).all() else None
+
+    def as_data(self, values: np.ndarray) -> np.ndarray:
+        """Rows as the user passed them."""
+        return np.asarray(values[:, 0] if self._flat else values, np.float64)
+
+    def call(self, method: Callable[..., Any], first: Any, covariates: Any) -> Any:
+        """Call a family's method, with the covariates by name or position if it takes them."""
+        if not takes_covariates(method):
+            return method(first)
+        if self._covariates.flat:
+            return method(first, covariates[..., 0])
+        if self._covariates.named:
+            covariates = {name: covariates[..., j] for j, name in enumerate(self._covariates.columns)}
+        return method(first, covariates)
+
+    def distribution(self, values: Values, covariates: Any) -> Any:
+        return self.call(self.family.likelihood, values, covariates)
+
+    def log_likelihood(self, values: Values, row: Float[Array, " d"], covariates: Any) -> Array:
+        """Minus infinity outside the support."""
+        likelihood, row = (
+            self.distribution(values, covariates),
+            row.astype(jnp.float64).reshape(self.row_shape),
+        )
+        if likelihood.support is None:
+            return likelihood.log_prob(row).sum()
+        if likelihood.support is constraints.simplex:  # shares that were rounded when they were saved
+            row = jnp.where(jnp.abs(row.sum() - 1) <= 0.005 * self.d, row / row.sum(), row)
+        log_density = likelihood.log_prob(row.astype(jnp.int64) if self.discrete else row).sum()
+        return jnp.where(jnp.all(likelihood.support.check(row)), log_density, -np.inf)
+
+    def constrain(self, free: Float[Array, " size"]) -> Values:
+        return {
+            one.name: biject_to(one.support)(free[one.span].reshape(one.free_shape))
+            for one in self.parameters
+        }
+
+    def unconstrain(self, values: Values) -> Float[Array, " size"]:
+        parts = [
+            biject_to(one.support).inv(jnp.asarray(values[one.name], jnp.float64)) for one in self.parameters
+        ]
+        return jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, parts)])
+
+    def log_priors(self, free: Float[Array, " size"], values: Values) -> tuple[Array, Array]:
+        """The log prior and the log Jacobian, each shared out over the unconstrained elements."""
+        priors, jacobians = [jnp.zeros(0)], [jnp.zeros(0)]
+        for one in self.parameters:
+            value, count = values[one.name], math.prod(one.free_shape)
+            prior = resolve(self.priors[one.name], values).log_prob(value)
+            jacobian = biject_to(one.support).log_abs_det_jacobian(
+                free[one.span].reshape(one.free_shape), value
+            )
+            for parts, term in ((priors, prior), (jacobians, jacobian)):
+                parts.append(
+                    jnp.ravel(term) if jnp.size(term) == count else jnp.full(count, jnp.sum(term) / count)
+                )
+        return jnp.concatenate(priors), jnp.concatenate(jacobians)
+
+
+def _centre_and_spread(
+    prior: Any, transform: Any, free_shape: tuple[int, ...], unbounded: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The prior's mean and standard deviation where it has them, and otherwise the bijector's 0 and 1."""
+
+    def moment(name: str) -> np.ndarray:
+        try:
+            return np.broadcast_to(np.asarray(getattr(prior, name), np.float64), prior.shape())
+        except NotImplementedError:
+            return np.full(prior.shape(), np.nan)
+
+    centre, spread = moment("mean"), np.ones(free_shape)
+    if not (np.isfinite(centre).all() and np.all(prior.support.check(centre))):
+        centre = np.asarray(transform(np.zeros(free_shape)))
+    if unbounded and np.isfinite(variance := moment("variance")).all():
+        spread = np.sqrt(variance)
+    return centre, spread

@@ -1,0 +1,250 @@
+"""Clusters of any density, or of several unlike ones, as unconstrained vectors with gradients."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from probclust.data.blocks import Block, padded
+from probclust.data.scales import resolution
+from probclust.data.table import Table, sealed
+from probclust.errors import InputError
+from probclust.families.base import Components, Form
+from probclust.families.density import Density, Values, draw_values
+from probclust.runtime import compiled, pytree, static
+
+Free = Float[Array, "slots size"]
+
+FORWARD_UP_TO = 24
+"""Parameters of a cluster. Up to here every row's gradient is worked out; beyond, only sums of them."""
+_PROBES = 6
+
+
+def over_clusters(density: Density, function: Callable[..., Any], *per_cluster: Any) -> Any:
+    if density.uses_lapack:  # batched calls can deadlock on jax 0.10
+        return lax.map(lambda arguments: function(*arguments), per_cluster)
+    return jax.vmap(function)(*per_cluster)
+
+
+def over_rows(density: Density, values: Values, block: Block) -> Float[Array, " rows"]:
+    return jax.vmap(lambda *row: density.log_likelihood(values, *row))(block.values, block.context.covariates)
+
+
+@compiled(static_argnums=0)
+def _draw_rows(density: Density, values: Values, labels: Array, covariates: Any, seed: Array) -> Array:
+    def draw(key: Array, label: Array, covariates: Any) -> Array:
+        own = jax.tree.map(lambda value: value[label], values)
+        return density.distribution(own, covariates).sample(key).reshape(density.d)
+
+    arguments = jax.random.split(jax.random.key(seed), len(labels)), labels, covariates
+    return over_clusters(density, draw, *arguments)
+
+
+def draw_rows(
+    density: Density, values: Values, labels: np.ndarray, covariates: Any, rng: np.random.Generator
+) -> np.ndarray:
+    """One row from each of the given clusters."""
+    covariates = None if covariates is None else sealed(covariates)
+    try:
+        rows = _draw_rows(density, values, padded(labels), covariates, rng.integers(2**62))
+    except NotImplementedError:
+        raise InputError(f"the distribution that {density.name}.likelihood returns cannot sample") from None
+    return np.array(rows, np.float64)[: len(labels)]
+
+
+@pytree
+class Kind:
+    """The clusters that have one family."""
+
+    is_fixed: Values
+    fixed: Values
+    """By name, for each of the clusters, which elements are fixed and at what."""
+    density: Density = static()
+    slots: tuple[int, ...] = static()
+
+    def map(self, function: Callable[..., Any], free: Free, *others: Any) -> Any:
+        """Call `function(to_values, own, *others)` for each cluster, `own` being its unconstrained vector."""
+
+        def call(own: Array, is_fixed: Values, fixed: Values, *others: Any) -> Any:
+            def to_values(own: Array) -> Values:
+                values = self.density.constrain(own)
+                return values | {name: jnp.where(is_fixed[name], fixed[name], values[name]) for name in fixed}
+
+            return function(to_values, own, *others)
+
+        free, *rest = (
+            array if len(array) == len(self.slots) else array[np.array(self.slots)]
+            for array in (free, *others)
+        )
+        return over_clusters(self.density, call, free, self.is_fixed, self.fixed, *rest)
+
+
+class Slopes(NamedTuple):
+    fit: Float[Array, " slots"]
+    """Each cluster's part of the expected log-likelihood."""
+    gradient: Free
+    information: Array | None
+    """The sum of the outer products of the rows' gradients; only its diagonal for many parameters."""
+
+
+@pytree
+class Densities(Components):
+    kinds: tuple[Kind, ...]
+    own_parameters: np.ndarray
+    """For each cluster, how many parameters it fits alone."""
+    with_information: bool = static()
+
+    @property
+    def size(self) -> int:
+        return max(kind.density.size for kind in self.kinds)
+
+    def map(self, function: Callable[..., Any], free: Free, *others: Any) -> Any:
+        """`function(density, to_values, own, *others)` for every cluster, in the slots' order."""
+        parts = [
+            kind.map(lambda *arguments, kind=kind: function(kind.density, *arguments), free, *others)
+            for kind in self.kinds
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        order = np.argsort([slot for kind in self.kinds for slot in kind.slots])
+        return jax.tree.map(lambda *arrays: jnp.concatenate(arrays)[order], *parts)
+
+    def width(self, slots: int) -> int:
+        return slots * (min(self.size, FORWARD_UP_TO) + 2) + self.kinds[0].density.d
+
+    def row_cost(self, slots: int) -> float:
+        return 60 * slots * (self.size + 2) * (1 + self.kinds[0].density.d / 4)
+
+    def rows_needed(self) -> int:
+        return 10 * (self.size // self.kinds[0].density.d + 1)
+
+    def blank(self, slots: int) -> tuple[np.ndarray, np.ndarray]:
+        return np.zeros((slots, self.size)), np.zeros(slots)
+
+    def form(self, params: Free) -> Form:
+        return _Differentiated(self, params)
+
+    def summarise(self, params: Free, sizes: Array, sums: Slopes) -> Array:
+        return sums.fit / sizes
+
+    def flaw(self, params: Free, sizes: np.ndarray, statistics: np.ndarray, table: Table) -> str:
+        """The Gaussian rules, with a cluster's mean log-likelihood standing in for its thinness."""
+        density, own = self.kinds[0].density, self.own_parameters[: len(sizes)]
+        d, present = density.d, sizes > 1e-6
+        if density.with_prior or density.discrete:
+            return ""
+        if (small := sizes < own / d - 0.5).any():
+            return f"a cluster of {sizes[small].min():.1f} rows, too few for its parameters"
+        thin = (
+            present
+            & (own > 0)
+            & (statistics > np.average(statistics[present], weights=sizes[present]) + np.log(8))
+        )
+        if (thin & (sizes < 3 * (d + 1))).any():
+            return f"a very thin cluster of only {sizes[thin].min():.1f} rows"
+        steps = resolution(table) if thin.any() else np.zeros(0)
+        if (statistics[thin] > -np.log(steps[steps > 0]).sum()).any():
+            return "a cluster thinner than the rounding of the data"
+        return ""
+
+    def n_parameters(self, k: int) -> int:
+        raise NotImplementedError("only the structure knows which are shared or fixed")
+
+    def log_prior(self, free: Free, counted: Free, jacobian: Any) -> Array:
+        """`counted` is how much of each element's prior counts: 0 if fixed, and a share if shared."""
+
+        def own_terms(density: Density, to_values: Any, own: Array, counted: Array) -> Array:
+            prior, log_jacobian = density.log_priors(own, to_values(own))
+            counted = counted[: density.size]
+            return jnp.where(counted > 0, counted * (prior + jacobian * log_jacobian), 0).sum()
+
+        return self.map(own_terms, free, counted).sum()
+
+    def draw_from_prior(self, key: Array, free: Free) -> Free:
+        def draw(density: Density, to_values: Any, own: Array, key: Array) -> Array:
+            return own.at[: density.size].set(density.unconstrain(draw_values(key, density.priors)))
+
+        return self.map(draw, free, jax.random.split(key, len(free)))
+
+    def describe(self, draws: np.ndarray) -> dict[str, np.ndarray]:
+        """A parameter is NaN in the clusters that lack it."""
+        described: dict[str, np.ndarray] = {}
+        for kind in self.kinds:
+            values = _constrain_draws(kind, draws)
+            ordered = {one.name: np.asarray(values[one.name]) for one in kind.density.parameters}
+            for name, value in kind.density.family.report(ordered).items():
+                shape = (*draws.shape[:2], *value.shape[2:])
+                if name in described and described[name].shape != shape:
+                    name = f"{name}_{kind.slots[0]}"
+                described.setdefault(name, np.full(shape, np.nan))[:, list(kind.slots)] = value
+        return described
+
+    def sample(
+        self, params: np.ndarray, labels: np.ndarray, covariates: Any, rng: np.random.Generator
+    ) -> np.ndarray:
+        rows = np.empty((len(labels), self.kinds[0].density.d))
+        for kind in self.kinds:
+            if (members := np.isin(labels, kind.slots)).any():
+                values = {
+                    name: np.asarray(value)[0] for name, value in _constrain_draws(kind, params[None]).items()
+                }
+                own = np.searchsorted(kind.slots, labels[members])
+                rows[members] = draw_rows(
+                    kind.density, values, own, None if covariates is None else covariates[members], rng
+                )
+        return rows
+
+
+@compiled()
+def _constrain_draws(kind: Kind, draws: Array) -> Values:
+    return lax.map(lambda free: kind.map(lambda to_values, own: to_values(own), free), draws)
+
+
+class _Differentiated(Form):
+    def __init__(self, components: Densities, free: Free):
+        self.components, self.free = components, free
+        self.forward = components.size <= FORWARD_UP_TO
+
+    def _log_likelihoods(self, free: Free, block: Block) -> Array:
+        return self.components.map(
+            lambda density, to_values, own: over_rows(density, to_values(own), block), free
+        )
+
+    def scores(self, block: Block) -> Array:
+        return self._log_likelihoods(self.free, block)
+
+    def features(self, block: Block) -> Any:
+        if not self.forward:
+            return jax.vjp(lambda free: self._log_likelihoods(free, block), self.free)
+
+        def with_gradients(density: Density, to_values: Any, own: Array) -> tuple[Array, Array]:
+            def along(direction: Array) -> tuple[Array, Array]:
+                return jax.jvp(lambda own: over_rows(density, to_values(own), block), (own,), (direction,))
+
+            return jax.vmap(along, out_axes=(None, 0))(np.eye(len(own)))
+
+        return self.components.map(with_gradients, self.free)
+
+    def log_likelihoods(self, features: Any) -> Array:
+        return features[0]
+
+    def sums(self, features: Any, responsibilities: Array) -> Slopes:
+        log_likelihoods, derivative = features
+        # A cluster that a row cannot belong to may give it an infinite gradient.
+        member, wanted = responsibilities > 0, self.components.with_information
+        fit = jnp.where(member, responsibilities * log_likelihoods, 0).sum(axis=1)
+        if self.forward:
+            gradients = jnp.where(member[:, None], derivative, 0)
+            weighted = gradients * responsibilities[:, None]
+            return Slopes(fit, weighted.sum(axis=-1), weighted @ gradients.mT if wanted else None)
+        if not wanted:
+            return Slopes(fit, derivative(responsibilities)[0], None)
+        # Under random signs the square of a sum is, on average, the sum of the squares.
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, 1, responsibilities.shape[1]))
+        probes = jnp.concatenate([responsibilities[None], signs * jnp.sqrt(responsibilities)])
+        (sums,) = lax.map(derivative, probes)
+        return Slopes(fit, sums[0], (sums[1:] ** 2).mean(axis=0))

@@ -1,0 +1,164 @@
+"""Running Markov chains: what Gibbs and NUTS share."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from probclust.data.arguments import whole_number
+from probclust.data.blocks import Blocks
+from probclust.data.scales import glance
+from probclust.data.table import Table
+from probclust.errors import InputError
+from probclust.families.base import Params
+from probclust.inference.base import Engine, Problem, Solution
+from probclust.inference.labels import soft
+from probclust.inference.maxima import Maximum
+from probclust.inference.recording import Recorder, align, gather
+from probclust.inference.rows import score_rows
+from probclust.inference.schedules import to_host
+from probclust.models.base import Structure
+from probclust.runtime import compiled, parallel_map
+
+RIVAL_GAP = 3.0
+"""Nats. A maximum this close to the best may hold real mass, so a chain starts there."""
+_PROBE_ROWS = 128
+_BATCH_CELLS = 2**21
+
+
+class ChainState(NamedTuple):
+    params: Params
+    sampler: dict[str, Any]
+    """Scalars to record. "lp" is a log density that is higher in a better mode."""
+    inner: Any
+
+
+class Kernel(Protocol):
+    """A pytree."""
+
+    @property
+    def structure(self) -> Any: ...
+
+    @property
+    def passes(self) -> float:
+        """Roughly how many a step takes."""
+
+    def step(self, key: Array, state: ChainState, number: Array, blocks: Blocks) -> ChainState: ...
+
+
+@compiled(static_argnums=0)
+def _run(
+    room: int, kernel: Kernel, blocks: Blocks, probe: Blocks, state: ChainState, key: Array, span: Array
+) -> Any:
+    """The state after a span of steps, and each one's parameters, scalars and the probe's responsibilities."""
+
+    def step(number: Array, carry: tuple[ChainState, Any]) -> tuple[ChainState, Any]:
+        state, records = carry
+        state = kernel.step(jax.random.fold_in(key, number), state, number, blocks)
+        record = (
+            state.params,
+            state.sampler,
+            soft(kernel.structure.log_joint(state.params, probe.block(0)))[0],
+        )
+        place = (number - span[0]).astype(jnp.uint32)
+        return state, jax.tree.map(
+            lambda whole, one: lax.dynamic_update_index_in_dim(whole, one, place, 0), records, record
+        )
+
+    example = state.params, state.sampler, jnp.zeros((kernel.structure.slots, probe.size))
+    records = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (room, *leaf.shape)), example)
+    return lax.fori_loop(span[0], span[1], step, (state, records))
+
+
+@dataclass(frozen=True)
+class Sampler(Engine):
+    chains: int = 4
+    warmup: int = 500
+    draws: int = 1000
+    keep: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        whole_number("chains", self.chains)
+        whole_number("warmup", self.warmup, least=0)
+        whole_number("draws", self.draws, least=4)
+        if self.keep is not None:
+            if not isinstance(self.keep, Iterable):
+                raise InputError(f"keep must be a list of parameter names, not {self.keep!r}")
+            object.__setattr__(self, "keep", (self.keep,) if isinstance(self.keep, str) else tuple(self.keep))
+
+    def rivals(self, maxima: Iterable[Maximum]) -> list[Maximum]:
+        """The maximum at which each chain starts: the best and its close rivals, in turn."""
+        close: list[Maximum] = []
+        for found in maxima:
+            if close and found.score < close[0].score - RIVAL_GAP:
+                break
+            if len(close := [*close, found]) == self.chains:
+                break
+        return [close[chain % len(close)] for chain in range(self.chains)]
+
+    def run(
+        self, kernel: Kernel, blocks: Blocks, states: Sequence[ChainState], best: Maximum, problem: Problem
+    ) -> Solution:
+        """Run a chain from each state, and align all draws to the `best` maximum."""
+        structure, mode = kernel.structure, best.attempt.run.params
+        k, roles = int(structure.k), structure.roles
+        probe, pivot = _probe(best.climber.structure, mode, problem.table)
+        pivot = np.pad(pivot, [(0, k - len(pivot)), (0, 0)])
+        arguments = jax.device_put((kernel, blocks, probe))
+        cost = kernel.passes * structure.row_cost() * float(blocks.n_rows)
+
+        def run_chain(chain: int) -> Recorder:
+            recorder = Recorder(structure, mode, self.chains * self.draws, self.keep)
+            room = int(np.clip(_BATCH_CELLS // recorder.cells, 1, 250))
+            state, key = jax.device_put((states[chain], problem.key(chain + 1)))
+            for steps in (range(self.warmup), range(self.warmup, self.warmup + self.draws)):
+                for span in problem.progress.spans(steps, cost, room):
+                    state, records = jax.block_until_ready(_run(room, *arguments, state, key, span))
+                    if span[0] >= self.warmup:
+                        (params, sampler, seen), count = to_host(records), int(span[1] - span[0])
+                        seen = np.nan_to_num(seen[:count, :k, : pivot.shape[1]])
+                        orders = align(seen, pivot, roles)
+                        recorder.add(params, count, sampler, orders)
+                        recorder.responsibilities = recorder.responsibilities + seen[
+                            np.arange(count)[:, None], orders
+                        ].sum(axis=0)
+            return recorder
+
+        draws = gather(parallel_map(run_chain, range(self.chains)), score="lp")
+        if not np.isfinite(draws.sampler["lp"]).all():
+            raise InputError(
+                "a chain reached parameters at which the density is not finite: give a tighter prior"
+            )
+        estimates = {name: means[draws.trusted].mean(axis=0) for name, means in draws.means.items()}
+        return Solution(
+            structure,
+            mode,
+            np.pad(estimates["weights"], (0, structure.slots - k)),
+            draws.sampler["lp"][draws.trusted].mean(axis=0),
+            converged=bool(draws.trusted.all()),
+            estimator=type(self).__name__,
+            starts=self.chains,
+            starts_at_best=int(draws.trusted.sum()),
+            posterior=draws,
+            estimates=estimates,
+            averaged=True,
+        )
+
+
+def _probe(structure: Structure, mode: Params, table: Table) -> tuple[Blocks, np.ndarray]:
+    """A few rows from every cluster, and their responsibilities at the mode as k x rows."""
+    seen = table.take(glance(table), room=min(len(table.buffer), 4096))
+    labels, responsibilities = score_rows(structure, mode, seen, "labels", "responsibilities")
+    order = np.random.default_rng(0).permutation(seen.n_rows)
+    order = order[np.argsort(labels[order], kind="stable")]
+    turn = np.arange(len(order)) - np.searchsorted(
+        labels[order], labels[order]
+    )  # each cluster gives a row in turn
+    rows = order[np.argsort(turn, kind="stable")[: max(_PROBE_ROWS, 8 * structure.slots)]]
+    probe = seen.take(rows)
+    return replace(probe.blocks(1), size=len(probe.buffer)), responsibilities[rows].T

@@ -1,0 +1,175 @@
+"""The strategy for finding maxima, which EM, VI and the samplers' starts share."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from probclust.data.arguments import non_negative, whole_number
+from probclust.data.blocks import capacity
+from probclust.errors import InputError
+from probclust.geometry.coreset import coreset
+from probclust.inference.ascent import Status
+from probclust.inference.base import Problem, Solution
+from probclust.inference.climber import Climber, ClosedFormClimber
+from probclust.inference.schedules import Attempt
+from probclust.inference.search import THOROUGH, THRIFTY, Search
+from probclust.inference.support import require_possible_rows
+from probclust.models.base import Structure
+
+_SEARCH_TOLERANCE = 1e-6  # per row: maxima are ranked at this, and only the winner is taken further
+_SAMPLE_TOLERANCE = 0.3  # nats, on a sample, whose own noise is far larger
+_BATCH_TOLERANCE = 1e-5  # per row: mini-batches cannot resolve much less
+_CAUTIOUS_JUMPS = 1e-5  # earlier jumps can leave the maximum that plain EM reaches from the user's start
+_JUDGING_SAMPLE = 6  # times the scout's rows
+_TRIAL_PASSES = 2
+
+
+class Maximum(NamedTuple):
+    climber: Climber
+    attempt: Attempt
+    score: float
+    """What it is ranked by: its objective, unless k varies."""
+    starts: int = 1
+    starts_at_best: int = 1
+
+    def solution(self, estimator: str) -> Solution:
+        run, structure = self.attempt.run, self.climber.structure
+        return Solution(
+            structure,
+            run.params,
+            run.statistics(structure).shares,
+            np.concatenate(self.attempt.history),
+            converged=bool(run.gauges.status == Status.CONVERGED),
+            estimator=estimator,
+            hard=self.climber.hard,
+            starts=self.starts,
+            starts_at_best=self.starts_at_best,
+            labels=self.attempt.labels,
+        )
+
+
+def climber_for(
+    structure: Structure, problem: Problem, hard: bool = False, variational: bool = False
+) -> Climber:
+    """With closed-form steps if the structure has them, and otherwise with gradients."""
+    if structure.differentiable:
+        from probclust.inference.gradient import GradientClimber  # it loads NumPyro
+
+        return GradientClimber(structure, problem.table, hard, problem.progress)
+    if not structure.runs_in_numpy:
+        require_possible_rows(structure, structure.blank()[0], problem.table)
+    return ClosedFormClimber(
+        structure, problem.table, hard or structure.always_hard, problem.progress, variational
+    )
+
+
+@dataclass(frozen=True)
+class Ascent:
+    """The settings of a search for maxima."""
+
+    restarts: int = 20
+    tol: float = 1e-8
+    max_iter: int = 5000
+    batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        whole_number("restarts", self.restarts)
+        non_negative("tol", self.tol)
+        whole_number("max_iter", self.max_iter)
+        if self.batch_size is not None:
+            whole_number("batch_size", self.batch_size)
+
+    def best(self, climber: Climber, problem: Problem) -> Maximum:
+        return next(self.usable_maxima(climber, problem))
+
+    def usable_maxima(self, climber: Climber, problem: Problem) -> Iterator[Maximum]:
+        """`maxima`, or a refusal if there is none."""
+        maxima = self.maxima(climber, problem)
+        if (first := next(maxima, None)) is None:
+            raise climber.refusal()
+        yield first
+        yield from maxima
+
+    def maxima(self, climber: Climber, problem: Problem) -> Iterator[Maximum]:
+        """Distinct maxima that are not collapsed, best first. Each is finished only when it is asked for."""
+        table, structure = climber.table, climber.structure
+        grouped = table.context.groups is not None
+        if grouped and self.batch_size:
+            raise InputError("batch_size cannot be used with groups: a batch would split them")
+        if problem.init is not None:
+            cautious = replace(climber, jump_below=_CAUTIOUS_JUMPS)
+            if attempt := self._finish(cautious, cautious.start(problem.init), problem, alone=True):
+                yield Maximum(climber, attempt, attempt.objective)
+            return
+        scout_rows = capacity(max(4096, 2 * structure.slots * structure.rows_needed()))
+        large = table.n_rows > 2 * scout_rows and not grouped
+        search, starts = (self._search_samples if large else self._search)(climber, scout_rows, problem.seed)
+        for found, start in starts:
+            if attempt := self._finish(climber, start, problem, alone=large):
+                yield Maximum(
+                    climber, attempt, attempt.objective, len(search.reached), search.starts_at(found)
+                )
+
+    def _search(
+        self, climber: Climber, scout_rows: int, seed: int
+    ) -> tuple[Search, list[tuple[Attempt, Attempt]]]:
+        search = Search(climber, THOROUGH, max(self.tol, _SEARCH_TOLERANCE), self.max_iter)
+
+        def again(found: Attempt) -> Attempt:
+            if self.tol or found.given is None:
+                return climber.resume(found)
+            return climber.start(found.given[: climber.table.n_rows])
+
+        return search, [(found, again(found)) for found in search.run(self.restarts, seed)]
+
+    def _search_samples(
+        self, climber: Climber, scout_rows: int, seed: int
+    ) -> tuple[Search, list[tuple[Attempt, Attempt]]]:
+        """Search on samples, and let all rows choose between the best maxima found."""
+        judge_rows = _JUDGING_SAMPLE * scout_rows
+        tolerance = max(self.tol, _SAMPLE_TOLERANCE / judge_rows)
+        search = Search(_on_sample(climber, judge_rows, seed), THRIFTY, tolerance, self.max_iter)
+        found = search.run(self.restarts, seed, scout=_on_sample(climber, scout_rows, seed))[:3]
+        starts = [climber.take_over(attempt) for attempt in found]
+        if len(starts) > 1 and not self.batch_size:
+            starts = climber.climb(starts, self.tol, min(_TRIAL_PASSES, self.max_iter), alone=True)
+        return search, sorted(zip(found, starts, strict=True), key=lambda pair: -pair[1].objective)
+
+    def _finish(self, climber: Climber, start: Attempt, problem: Problem, alone: bool) -> Attempt | None:
+        if self.batch_size and self.batch_size < climber.table.n_rows:
+            attempt = self._follow_batches(climber, start, problem, self.batch_size)
+        else:
+            (attempt,) = climber.climb([start], self.tol, self.max_iter, alone)
+        return attempt if climber.sound(attempt, finished=self.tol > 0) else None
+
+    def _follow_batches(self, climber: Climber, start: Attempt, problem: Problem, size: int) -> Attempt:
+        """Rounds of mini-batches, each scored on all rows. A round that gains little halves the rate."""
+
+        def scored(attempt: Attempt) -> Attempt:
+            return climber.climb([attempt], self.tol, 1, alone=True)[0]
+
+        best = scored(start)
+        history, done, rate, calm = [best.objective], 0, 0.5, 0
+        tolerance = max(self.tol, _BATCH_TOLERANCE) * climber.table.n if self.tol else -np.inf
+        while done < self.max_iter and calm < 2 and np.isfinite(best.objective):
+            steps = range(done, min(done + int(16 / rate), self.max_iter))
+            trial = scored(climber.follow_batches(best, problem.key(0), size, steps, rate))
+            gain, done = trial.objective - best.objective, steps.stop
+            # The noise of the batches costs about this much, so a smaller gain calls for a lower rate.
+            noise = rate * climber.table.n * 10 * climber.structure.slots / size
+            calm = calm + 1 if gain <= tolerance and rate * climber.table.n_rows <= 4 * size else 0
+            rate = rate if gain > noise else rate / 2
+            best = trial if gain > 0 else best
+            history.append(best.objective)
+        settled = Status.CONVERGED if calm >= 2 else best.run.gauges.status
+        return Attempt(climber.marked(best.run, settled), history=(np.array(history),))
+
+
+def _on_sample(climber: Climber, size: int, seed: int) -> Climber:
+    table = climber.table
+    if table.n_rows <= size:
+        return climber
+    sample = table.remember(("sample", size, seed), lambda: coreset(table, size, np.random.default_rng(seed)))
+    return replace(climber, table=sample)

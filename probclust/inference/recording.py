@@ -1,0 +1,103 @@
+"""Collecting draws as they arrive: aligned to one labelling, with running moments, in bounded memory."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from probclust.errors import InputError
+from probclust.families.base import Params
+from probclust.inference.base import Draws
+from probclust.models.base import Structure
+
+_MOST_CELLS = 2**25  # of one array of draws
+_OTHER_MODE = 0.25  # the distance between two chains' responsibilities, over a cluster's worth of rows
+
+
+def align(responsibilities: np.ndarray, pivot: np.ndarray, roles: np.ndarray) -> np.ndarray:
+    """For each draw, the order of its clusters that agrees best with the pivot's.
+
+    This is the ECR algorithm (Papastamoulis and Iliopoulos 2010), with probabilities in place of labels.
+    `responsibilities` is draws x k x rows, and `pivot` k x rows.
+    """
+    agreement = pivot @ responsibilities.mT + 1e-9 * np.eye(len(pivot))
+    agreement[:, roles[:, None] != roles] = -1e9
+    orders = agreement.argmax(axis=2)
+    if len(contested := np.flatnonzero((np.sort(orders) != np.arange(len(pivot))).any(axis=1))):
+        from scipy.optimize import linear_sum_assignment
+
+        for draw in contested:
+            orders[draw] = linear_sum_assignment(agreement[draw], maximize=True)[1]
+    return orders
+
+
+class Recorder:
+    """One chain's draws."""
+
+    def __init__(self, structure: Structure, example: Params, total: int, keep: Sequence[str] | None):
+        self.structure = structure
+        described = structure.describe(jax.tree.map(lambda leaf: leaf[None], example))
+        if unknown := set(keep or ()) - set(described):
+            raise InputError(f"keep names {unknown.pop()!r}, but the parameters are {', '.join(described)}")
+        small = [name for name, values in described.items() if values.size * total <= _MOST_CELLS]
+        self.named: dict[str, list[np.ndarray]] = {name: [] for name in (small if keep is None else keep)}
+        self.cells = sum(leaf.size for leaf in jax.tree.leaves(example))
+        self.stride = -(-self.cells * total // _MOST_CELLS)
+        # Moments about a value that is near the mean keep their digits.
+        self.origin = {name: values[0] for name, values in described.items()}
+        self.moments = {name: np.zeros((2, *value.shape)) for name, value in self.origin.items()}
+        self.params: list[Params] = []
+        self.sampler: list[dict[str, np.ndarray]] = []
+        self.count, self.responsibilities = 0, np.zeros(())
+
+    def add(
+        self, draws: Params, count: int, sampler: dict[str, np.ndarray], orders: np.ndarray | None = None
+    ) -> None:
+        """The first `count` of a batch of draws."""
+        if orders is not None:
+            k, whole = (
+                orders.shape[1],
+                np.tile(np.arange(self.structure.slots), (len(jax.tree.leaves(draws)[0]), 1)),
+            )
+            whole[:count, :k] = orders
+            draws = jax.tree.map(lambda leaf: leaf[np.arange(len(whole))[:, None], whole], draws)
+        for name, values in self.structure.describe(draws).items():
+            deviations = values[:count] - self.origin[name]
+            self.moments[name] += deviations.sum(axis=0), (deviations**2).sum(axis=0)
+            self.named.get(name, []).append(values[:count])
+        self.params.append(
+            jax.tree.map(lambda leaf: leaf[-self.count % self.stride : count : self.stride].copy(), draws)
+        )
+        self.sampler.append({name: values[:count] for name, values in sampler.items()})
+        self.count += count
+
+
+def gather(chains: Sequence[Recorder], score: str | None = None) -> Draws:
+    """The chains together. Those that are not in the mode of the one with the best `score` are not trusted."""
+
+    def joined(parts: list[list[Any]]) -> Any:
+        each = [jax.tree.map(lambda *leaves: np.concatenate(leaves), *batches) for batches in parts]
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *each)
+
+    first, sampler = chains[0], joined([chain.sampler for chain in chains])
+    moments = {
+        name: np.stack([chain.moments[name] / chain.count for chain in chains], 1) for name in first.origin
+    }
+    trusted = np.ones(len(chains), bool)
+    if score is not None:
+        average = np.stack([chain.responsibilities / chain.count for chain in chains])
+        distances = np.abs(average - average[sampler[score].mean(axis=1).argmax()]).sum(axis=1) / 2
+        clusters = len(np.unique(average[0].argmax(axis=0)))
+        trusted = np.sort(distances)[:, -max(distances.shape[1] // clusters, 1) :].mean(axis=1) < _OTHER_MODE
+    return Draws(
+        params=joined([chain.params for chain in chains]),
+        stride=first.stride,
+        named={name: joined([chain.named[name] for chain in chains]) for name in first.named},
+        means={name: first.origin[name] + mean for name, (mean, _) in moments.items()},
+        deviations={
+            name: np.sqrt(np.maximum(square - mean**2, 0)) for name, (mean, square) in moments.items()
+        },
+        sampler=sampler,
+        trusted=trusted,
+    )

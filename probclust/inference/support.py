@@ -1,0 +1,34 @@
+"""Finding the rows that a model cannot have produced."""
+
+import numpy as np
+
+from probclust.data.sources import describe_row
+from probclust.data.table import Table
+from probclust.errors import InputError
+from probclust.families.base import Params
+from probclust.inference.rows import score_rows
+from probclust.models.base import Structure
+
+
+def name_row(table: Table, position: int) -> str:
+    """A row that counts, with its values."""
+    row = position if table.counted is None else int(np.flatnonzero(table.counted)[position])
+    values = table.values[position]
+    shown = f"{values[0]:g}" if len(values) == 1 else np.array2string(values, threshold=8, separator=", ")
+    return f"{describe_row(table.index, row)} ({shown})"
+
+
+def require_possible_rows(structure: Structure, params: Params, table: Table) -> None:
+    (log_density,) = score_rows(structure, params, table.ungrouped(), "log_density")
+    if (bad := ~np.isfinite(log_density)).any():
+        first = int(bad.argmax())
+        where = name_row(table, first) + (f" and {bad.sum() - 1} more" if bad.sum() > 1 else "")
+        if log_density[first] == -np.inf:
+            raise InputError(
+                f"{where}: outside the support of the likelihood. If its support depends on the parameters, "
+                "give the family an init"
+            )
+        raise InputError(
+            f"the likelihood's log density is NaN or infinite at the start for {where}. "
+            "Check that the prior allows only parameters that the likelihood accepts"
+        )

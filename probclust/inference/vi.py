@@ -1,0 +1,118 @@
+"""Variational inference."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+
+from probclust.families.base import Params, Statistics
+from probclust.inference.base import Draws, Engine, Problem, Solution, key_for
+from probclust.inference.counting import best_for_each_k
+from probclust.inference.maxima import Ascent, Maximum, climber_for
+from probclust.inference.recording import Recorder, gather
+from probclust.inference.schedules import to_host
+from probclust.models.base import Structure
+from probclust.models.unbounded import DirichletProcess
+from probclust.runtime import compiled, scope
+
+DRAWS = 1000
+_BATCH = 50
+_AVERAGED_UP_TO = 10**5  # rows x k; beyond, the parameters are so certain that averaging only adds noise
+
+
+@dataclass(frozen=True)
+class VI(Engine):
+    """An approximate posterior, found by raising the evidence lower bound from many starts.
+
+    Conjugate families use coordinate ascent. Others get a Gaussian over their unconstrained parameters,
+    with the labels summed out, by reparameterised gradients.
+
+    Args:
+        restarts, tol, max_iter: as for `EM`, with the ELBO as the objective.
+        batch_size: finish the best start on mini-batches of this many rows.
+    """
+
+    restarts: int = 20
+    tol: float = 1e-8
+    max_iter: int = 5000
+    batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        Ascent(self.restarts, self.tol, self.max_iter, self.batch_size)
+
+    def solve(self, problem: Problem) -> Solution:
+        ascent, model = Ascent(self.restarts, self.tol, self.max_iter, self.batch_size), problem.model
+        if not isinstance(model, DirichletProcess):
+            climber = climber_for(problem.bind("posterior"), problem, variational=True)
+            return self._approximate(ascent.best(climber, problem), problem)
+        ranked = best_for_each_k(model, problem, ascent)
+        chances = np.exp([found.score - ranked[0].score for found in ranked])
+        chances /= chances.sum()
+        k_posterior = {
+            int(found.climber.structure.k): float(p) for found, p in zip(ranked, chances, strict=True)
+        }
+        solution = self._approximate(ranked[0], problem)
+        assert solution.elbo is not None
+        offset = ranked[0].score - ranked[0].climber.log_evidence(ranked[0].attempt)  # the process's prior
+        return replace(
+            solution,
+            history=solution.history + offset,
+            elbo=solution.elbo + offset,
+            k_posterior=dict(sorted(k_posterior.items())),
+        )
+
+    def _approximate(self, found: Maximum, problem: Problem) -> Solution:
+        structure, run = found.climber.structure, found.attempt.run
+        if structure.differentiable:
+            from probclust.inference.reparameterised import fit_gaussian  # it loads optax
+
+            return fit_gaussian(found, problem, self.tol, self.max_iter, self.batch_size, DRAWS)
+        statistics, k = run.statistics(structure), int(structure.k)
+        weights = statistics.shares[:k] * structure.n_labels + structure.weight_prior.concentration
+        return replace(
+            found.solution("VI"),
+            posterior=ConjugatePosterior(structure, statistics, run.params, problem.seed),
+            estimates={"weights": weights / weights.sum()},
+            averaged=problem.table.n_rows * k <= _AVERAGED_UP_TO,
+            elbo=found.attempt.objective,
+        )
+
+
+@compiled()
+def _draw_batch(
+    structure: Structure, statistics: Statistics, params: Params, key: Any, number: Any
+) -> Params:
+    keys = jax.random.split(jax.random.fold_in(key, number), _BATCH)
+    return lax.map(lambda key: structure.draw(key, statistics, params), keys)
+
+
+@dataclass(frozen=True, eq=False)
+class ConjugatePosterior:
+    """It is drawn from only if the draws are wanted."""
+
+    structure: Structure
+    statistics: Statistics
+    params: Params
+    seed: int
+
+    def get(self) -> Draws:
+        return self._draws
+
+    @cached_property
+    def _draws(self) -> Draws:
+        with scope():
+            recorder, key = Recorder(self.structure, self.params, DRAWS, None), key_for(self.seed, 0)
+            for number in np.arange(DRAWS // _BATCH):
+                recorder.add(
+                    to_host(_draw_batch(self.structure, self.statistics, self.params, key, number)),
+                    _BATCH,
+                    {},
+                )
+        return gather([recorder])
+
+    def reordered(self, order: np.ndarray) -> "ConjugatePosterior":
+        statistics, params = jax.tree.map(lambda leaf: leaf[order], (self.statistics, self.params))
+        return replace(self, statistics=statistics, params=params)

@@ -1,0 +1,76 @@
+"""Models whose number of clusters is inferred."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from probclust.data.arguments import positive, whole_number
+from probclust.data.columns import Layout
+from probclust.data.table import Table
+from probclust.errors import InputError
+from probclust.families.base import Family, Need
+from probclust.models.base import Model
+from probclust.models.independent import MixtureStructure
+from probclust.models.kmeans import Centres, KMeans
+from probclust.models.mixture import Mixture, check_family
+from probclust.models.weights import StickBreaking
+
+_PRIOR_K = 4  # default priors must be the same for every k, or the evidence could not be compared
+
+
+@dataclass(frozen=True)
+class DirichletProcess(Model):
+    """A mixture with a Dirichlet process prior on the partition, cut off at `max_k` clusters."""
+
+    family: Family
+    max_k: int = 20
+    concentration: float = field(default=1.0, kw_only=True)
+
+    def __post_init__(self) -> None:
+        check_family(self.family)
+        whole_number("max_k", self.max_k, least=2)
+        positive("concentration", self.concentration)
+
+    @property
+    def most_clusters(self) -> int:
+        return self.max_k
+
+    def choose_columns(self, table: Table) -> tuple[Table, Layout]:
+        return self.family.choose_columns(table)
+
+    def check_context(self, table: Table) -> None:
+        Mixture(self.family, 1).check_context(table)
+
+    def bind(self, table: Table, need: Need, room: int) -> MixtureStructure:
+        if need != "posterior":
+            raise InputError(f"{self} has no fixed set of parameters: its engines are Gibbs and VI")
+        structure = self.finite(table, self.max_k, self.max_k)
+        return replace(structure, weight_prior=StickBreaking(np.float64(self.concentration)))
+
+    def finite(self, table: Table, k: int, room: int) -> MixtureStructure:
+        """The mixture of k clusters with this model's prior on each, and a flat one on the weights."""
+        return Mixture(self.family, k).bind(table, "posterior", room, prior_k=_PRIOR_K)
+
+
+@dataclass(frozen=True)
+class DPMeans(Model):
+    """k-means that opens a cluster for any row whose squared distance to every centre exceeds `penalty`.
+
+    It is the small-variance limit of a Dirichlet process mixture (Kulis and Jordan 2012), and lowers
+    inertia + penalty x k.
+    """
+
+    penalty: float
+
+    def __post_init__(self) -> None:
+        positive("penalty", self.penalty)
+
+    @property
+    def most_clusters(self) -> int:
+        return 1000
+
+    def bind(self, table: Table, need: Need, room: int) -> Centres:
+        """The structure for `room` clusters."""
+        if need != "likelihood":
+            raise InputError(f"{self} has no likelihood, so no posterior: its engine is EM, without map")
+        return KMeans(room).bind(table, need, room)

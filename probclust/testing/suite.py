@@ -1,0 +1,44 @@
+"""`pc.testing.check_family`."""
+
+from typing import Any
+
+from probclust.data.arguments import read_seed
+from probclust.data.context import with_context
+from probclust.data.table import read_table
+from probclust.errors import InputError
+from probclust.families.base import Family
+from probclust.models.mixture import check_family as require_family
+from probclust.runtime import scope
+from probclust.testing.densities import monotone_em, normalisation, recovery, sampling, statistics
+from probclust.testing.geweke import geweke
+from probclust.testing.subject import NotApplicableError, Subject
+
+
+def check_family(family: Family, data: Any, *, covariates: Any = None, seed: Any = 0) -> dict[str, str]:
+    """Check that a family is a distribution and that its optional methods agree with it.
+
+    Args:
+        data: a few hundred typical rows. They scale the prior, and set the parameters at which it is checked.
+
+    Returns:
+        For each check, "passed", or "skipped" and why.
+
+    Raises:
+        AssertionError: naming each check that failed.
+        InputError: if the family cannot be fitted to the data at all.
+    """
+    table = with_context(read_table(data), covariates, None)
+    outcomes, failures = {}, []
+    with scope():
+        subject = Subject(require_family(family), family.choose_columns(table)[0], read_seed(seed))
+        for check in (normalisation, sampling, statistics, recovery, monotone_em, geweke):
+            try:
+                check(subject)
+                outcomes[check.__name__] = "passed"
+            except NotApplicableError as reason:
+                outcomes[check.__name__] = f"skipped: {reason}"
+            except (AssertionError, InputError) as failure:
+                failures.append(f"{check.__name__}: {failure}")
+    if failures:
+        raise AssertionError(f"{family!r} failed " + "; ".join(failures))
+    return outcomes
