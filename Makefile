@@ -15,10 +15,10 @@ test: $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 quick: $(VENV)/.test
-	$(BIN)/pytest -m quick
+	$(BIN)/pytest -m quick --numprocesses 2
 
 slow: $(VENV)/.test
 	$(BIN)/pytest -m slow

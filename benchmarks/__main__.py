@@ -6,10 +6,10 @@ import secrets
 from collections.abc import Iterator
 from typing import Any
 
-from benchmarks import gaussian
+from benchmarks import bayesian, gaussian
 from benchmarks.harness import Case, child, run_child
 
-CASES = {case.name: case for case in gaussian.CASES}
+CASES = {case.name: case for case in [*gaussian.CASES, *bayesian.CASES]}
 HEADER = ["case", "work", "tool", "warm s", "ratio", "target", "cold s", "cold ratio", "peak MB", "objective"]
 
 
@@ -26,13 +26,14 @@ def measure(case: Case, seed: int, with_cold: bool) -> Iterator[list[str]]:
         if "warm" not in times:
             yield ["", "", tool, "hung", *[""] * 6]
             continue
+        work = ours["objective"] / times["objective"] if case.per_objective else 1
         cold_target = f" (target {case.cold_target:g}x)" if case.cold_target else ""
         cells = [
             f"{times['warm']:.3f}",
-            "" if own else f"{times['warm'] / ours['warm']:.1f}x",
-            "" if own else f"{case.target:g}x",
+            "" if own else f"{work * times['warm'] / ours['warm']:.1f}x",
+            "" if own or not case.target else f"{case.target:g}x",
             f"{times['cold']:.1f}",
-            "" if own else f"{times['cold'] / ours['cold']:.1f}x{cold_target}",
+            "" if own else f"{work * times['cold'] / ours['cold']:.1f}x{cold_target}",
             f"{times['peak']:.0f}",
             f"{times['objective']:.8g}",
         ]

@@ -205,5 +205,5 @@ CASES = [
         repeats=3,
     ),
     *[Case("sweep", sweep, 10, cold_target=2)] * FAITHFUL.exists(),
-    Case("memory", memory, 0, repeats=1, patience=600),
+    Case("memory", memory, None, repeats=1, patience=600),
 ]

@@ -25,9 +25,11 @@ class Case:
 
     name: str
     prepare: Callable[[np.random.Generator], tuple[str, dict[str, Job]]]
-    target: float
+    target: float | None
     repeats: int = 5
     cold_target: float | None = None
+    per_objective: bool = False
+    """Whether ratios compare objective per second, as for effective sample sizes."""
     patience: float = 60
     """Seconds after which a tool counts as hung, as gmmx does on jax 0.10 with many columns."""
 

@@ -8,39 +8,29 @@ from jax.scipy.stats import norm
 import probclust as pc
 
 
-class SkewNormalDistribution(dist.Distribution):
-    support = dist.constraints.real
-
-    def __init__(self, location, scale, slant):
-        self.location, self.scale, self.slant = location, scale, slant
-        super().__init__()
+class Slanted(dist.Normal):
+    def __init__(self, loc, scale, slant):
+        super().__init__(loc, scale)
+        self.slant = slant
 
     def log_prob(self, x):
-        return (
-            np.log(2)
-            + norm.logpdf(x, self.location, self.scale)
-            + norm.logcdf(self.slant * (x - self.location) / self.scale)
-        )
+        return np.log(2) + super().log_prob(x) + norm.logcdf(self.slant * (x - self.loc) / self.scale)
 
     def sample(self, key, sample_shape=()):
         folded, plain = jax.random.normal(key, (2, *sample_shape))
-        return self.location + self.scale * (self.slant * abs(folded) + plain) / (1 + self.slant**2) ** 0.5
+        return self.loc + self.scale * (self.slant * abs(folded) + plain) / (1 + self.slant**2) ** 0.5
 
 
 class SkewNormal(pc.Family):
     def prior(self, data):
-        location = dist.Normal(data.mean(), 3 * data.std())
-        return {
-            "location": location,
-            "scale": dist.LogNormal(np.log(data.std()), 1.5),
-            "slant": dist.Normal(0, 4),
-        }
+        loc, scale = dist.Normal(data.mean(), 3 * data.std()), dist.LogNormal(np.log(data.std()), 1.5)
+        return {"loc": loc, "scale": scale, "slant": dist.Normal(0, 4)}
 
     def likelihood(self, params):
-        return SkewNormalDistribution(**params)
+        return Slanted(**params)
 
 
 def example(rng, n=1200):
     skewed = (4 * abs(rng.normal(size=n)) + rng.normal(size=n)) / 17**0.5
     data = np.where(rng.random(n) < 0.6, 5 + skewed, 20 - 2 * skewed)
-    return pc.Mixture(SkewNormal(), 2), data, {}, {"location": [5, 20], "scale": [1, 2]}
+    return pc.Mixture(SkewNormal(), 2), data, {}, {"loc": [5, 20], "scale": [1, 2]}

@@ -8,7 +8,7 @@ from probclust.data.arguments import read_seed
 from probclust.data.columns import Layout
 from probclust.data.context import with_context
 from probclust.data.init import read_init
-from probclust.data.sources import numeric_array
+from probclust.data.sources import numeric_array, open_source
 from probclust.data.table import Table, read_table
 from probclust.errors import InputError
 from probclust.geometry.seeding import nearest_centre
@@ -111,6 +111,8 @@ def _start(init: Any, model: Model, table: Table, used: Table, layout: Layout) -
         )
         return start if soft else start.astype(np.int32)
     if _are_centres(init, table, k):
+        if table.index is not None and hasattr(init, "columns"):
+            init = np.column_stack(open_source(init, table.columns).cells)  # type: ignore[call-overload]
         centres = numeric_array("init", init).reshape(k, -1)
         if not np.isfinite(centres).all():
             raise InputError("init has a centre that is not finite")

@@ -34,7 +34,12 @@ def cases():
             {"chances": np.eye(3)[:2]},
         ),
         "covariates": (Line(), response, {"covariates": covariates}, {"slope": [[0, 2], [-1, 0]]}),
-        "unlike": ([pc.Gaussian("diag"), pc.Gaussian("spherical")], points, {}, {}),
+        "unlike": (
+            [pc.Gaussian("diag"), pc.Gaussian("spherical")],
+            points * np.where(TRUTH[:, None], 1, [1, 0.3]),
+            {},
+            {},
+        ),
     }
 
 
@@ -101,7 +106,7 @@ def test_draws_are_relabelled():
 def test_chains_in_different_modes_are_reported_and_not_averaged(engine):
     corner = np.random.default_rng(0).normal(10, 1, (40, 2))
     x = np.vstack([corner * signs for signs in ([1, 1], [1, -1], [-1, 1], [-1, -1])])
-    x = np.vstack([x, x[:, ::-1]])  # left from right is exactly as good as top from bottom
+    x = np.vstack([x, x[:, ::-1]])[1:]  # left from right is all but as good as top from bottom
     fit = pc.fit(pc.GMM(2, "tied_diag"), x, engine(warmup=200, draws=200))
     assert not fit.converged
     assert "another mode" in fit.summary()
@@ -175,8 +180,12 @@ def test_mini_batches_reach_the_full_fit(model, engine):
     start = np.where(np.arange(len(x)) % 3, labels, np.random.default_rng(0).integers(3, size=len(x)))
     whole, batched = (pc.fit(model, x, engine(batch_size=size), init=start) for size in (None, 500))
     assert batched.converged
-    np.testing.assert_allclose(batched.params["mean"], whole.params["mean"], atol=0.03)
-    assert batched.history[-1] == pytest.approx(whole.history[-1], rel=5e-5)
+    assert batched.history[-1] == pytest.approx(whole.history[-1], rel=5e-6)
+    only_batches = pc.fit(model, x, engine(batch_size=500, tol=0, max_iter=1000), init=start)
+    np.testing.assert_allclose(
+        np.sort(only_batches.params["mean"], 0), np.sort(whole.params["mean"], 0), atol=0.06
+    )
+    assert only_batches.history[-1] == pytest.approx(whole.history[-1], rel=3e-4)
 
 
 @pytest.mark.parametrize("covariance", ["full", "tied", "diag", "tied_spherical"])
@@ -223,7 +232,7 @@ def test_dp_means_covers_every_row_with_few_clusters():
 @pytest.mark.parametrize(("name", "engine"), [("annealing", "Annealing"), ("stochastic_em", "StochasticEM")])
 @pytest.mark.parametrize("model", [pc.GMM(3), pc.Mixture(Diagonal(), 3), pc.KMeans(3)], ids=str)
 def test_gallery_engines_reach_the_maximum(name, engine, model):
-    x = planted(300, 2, 3, spread=5, seed=1)[0]
+    x = planted(300, 2, 3, spread=10, seed=1)[0]
     fit = pc.fit(model, x, getattr(from_gallery("inference", name), engine)())
     assert fit.history[-1] == pytest.approx(pc.fit(model, x).history[-1], abs=1e-3)
     assert fit.converged

@@ -16,7 +16,7 @@ class Scales(NamedTuple):
     centre: np.ndarray
     """Each column's median, exact in the table's own precision."""
     spread: np.ndarray
-    """Its median absolute deviation; the mean one where that is 0, so 0 only for a constant column."""
+    """Its median absolute deviation; where that is 0, the mean of those that are not, if any."""
 
 
 def glance(table: Table) -> slice | np.ndarray:
@@ -38,7 +38,10 @@ def _measure(table: Table) -> Scales:
     centre = _median(columns, weights).astype(table.buffer.dtype).astype(np.float64)
     spread = _median(np.abs(columns - centre[:, None]), weights)
     if (flat := np.flatnonzero(spread == 0)).size:
-        spread[flat] = average(table, lambda x: np.abs(x[:, flat] - centre[flat]))
+        off_centre = average(table, lambda x: 1.0 * (x[:, flat] != centre[flat]))
+        spread[flat] = average(table, lambda x: np.abs(x[:, flat] - centre[flat])) / np.maximum(
+            off_centre, 1e-300
+        )
     if (tiny := (spread > 0) & (spread < 1 / LARGEST_VALUE)).any():
         raise InputError(
             f"column {table.columns[tiny.argmax()]!r} varies by about {spread[tiny][0]:.0e}, "

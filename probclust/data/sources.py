@@ -114,7 +114,7 @@ def numeric_array(name: str, data: Any) -> np.ndarray:
         array = np.asarray(data)
         if array.dtype.kind in "OV":  # Python numbers; JAX's bfloat16
             array = array.astype(np.float64)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{name} must be an array of numbers: {error}") from None
     if array.dtype.kind not in _NUMERIC_KINDS:
         found = "text" if array.dtype.kind in "UST" else array.dtype

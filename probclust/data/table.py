@@ -104,6 +104,10 @@ class Table:
             uncounted=None if self.uncounted is None else self.uncounted[:, kept],
         )
 
+    def distinct_rows(self) -> "Table":
+        _, firsts, copies = np.unique(self.values, axis=0, return_index=True, return_inverse=True)
+        return self.take(firsts, np.bincount(copies.ravel(), self.weights))
+
     def ungrouped(self) -> "Table":
         return (
             self if self.context.groups is None else replace(self, context=self.context._replace(groups=None))
@@ -239,4 +243,6 @@ def _read_frequencies(frequencies: Any, source: Source) -> np.ndarray | None:
         )
     if not counts.any():
         raise InputError("frequencies are all zero")
+    if counts.sum() < 1.001 and np.count_nonzero(counts) > 1:
+        raise InputError(f"frequencies add up to {counts.sum():.3g}: they must be counts, not shares")
     return counts

@@ -113,6 +113,10 @@ class Components(ABC):
         """The statistics of two sets of rows together, the new ones being `share` of each cluster."""
         return mix(old, new, share)
 
+    def roughly(self) -> "Components":
+        """The same components, allowed to pass over float32 data in float32."""
+        return self
+
     def flaw(self, params: Params, sizes: np.ndarray, statistics: Statistics, table: Table) -> str:
         """Why these converged clusters are a spurious maximum, or ""."""
         return ""

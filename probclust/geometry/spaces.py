@@ -45,6 +45,10 @@ def within_cluster_variance(table: Table, k: int) -> np.ndarray:
         rows = glance(table)
         values, same = np.unique(table.values[rows], axis=0, return_inverse=True)
         points, weights = embed(table, "scaled", values), np.bincount(same.ravel(), table.weights[rows])
+        # Clipped, so that the centres are not spent on outliers.
+        points = np.clip(
+            points, *np.quantile(points, [0.1, 0.9], axis=0, weights=weights, method="inverted_cdf")
+        )
         count = min(k, len(points))
         labels = kmeans_plus_plus(points, weights, count, 1, np.random.default_rng(0))[0]
         labels = refine(points, weights, labels, count, steps=5)

@@ -14,7 +14,7 @@ from probclust.data.blocks import Blocks, padded
 from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.families.base import Params, Statistics
-from probclust.inference.ascent import Limits, Rules, Run, Status, begin
+from probclust.inference.ascent import Limits, Rules, Status, begin
 from probclust.inference.labels import hard, soft
 from probclust.inference.progress import Progress
 from probclust.inference.pruning import PrunedSweeper
@@ -31,6 +31,10 @@ from probclust.inference.schedules import (
 from probclust.models.base import Structure
 from probclust.models.kmeans import Centres
 from probclust.runtime import compiled
+
+_SINGLE_PRECISION_TOLERANCE = (
+    1e-4  # per row: float32 sums cannot tell a much smaller gain from their own noise
+)
 
 
 @dataclass
@@ -63,12 +67,8 @@ class Climber(ABC):
         """A run from where one on other rows ended."""
 
     @abstractmethod
-    def marked(self, run: Any, status: Status) -> Any:
-        """The run with another status."""
-
     def resume(self, attempt: Attempt) -> Attempt:
         """A run that had converged, ready to go on to a tighter tolerance."""
-        return replace(attempt, run=self.marked(attempt.run, Status.RUNNING))
 
     @abstractmethod
     def climb(
@@ -97,6 +97,10 @@ class Climber(ABC):
         """Whether a run has not collapsed. Of an unfinished one, only whether it is not singular."""
         run = attempt.run
         flaw = "a singular cluster" if run.gauges.status == Status.DEGENERATE else ""
+        if finished and self.hard and not self.structure.always_hard and not flaw:
+            flaw = (
+                "" if run.statistics(self.structure).shares[: self.structure.k].all() else "an empty cluster"
+            )
         if finished and not flaw:
             flaw = self.structure.flaw(run.params, run.statistics(self.structure), self.table)
         if flaw:
@@ -130,13 +134,16 @@ class ClosedFormClimber(Climber):
     def take_over(self, attempt: Attempt) -> Attempt:
         return Attempt(begin(self.structure, (attempt.run.params, attempt.run.statistics(self.structure))))
 
-    def marked(self, run: Run, status: Status) -> Run:
-        return run._replace(scalars=np.array(run.gauges._replace(status=status, calm_steps=0), float))  # type: ignore[arg-type]
+    def resume(self, attempt: Attempt) -> Attempt:
+        gauges = attempt.run.gauges._replace(status=Status.RUNNING, calm_steps=0)
+        return replace(attempt, run=attempt.run._replace(scalars=np.array(gauges, float)))
 
     def climb(
         self, attempts: Sequence[Attempt], tol: float, max_iter: int, alone: bool = False
     ) -> list[Attempt]:
         structure, blocks, rules, n = self.structure, self.blocks, self.rules, self.table.n
+        if not tol or tol >= _SINGLE_PRECISION_TOLERANCE:
+            structure = structure.roughly() if blocks.values.dtype == np.float32 else structure
         limits = Limits.of(tol * n, max_iter, self.jump_below * n if tol > 0 and not self.hard else 0)
         if not (alone and worth_sharding(structure, blocks)):
             return climb_together(structure, rules, blocks, attempts, limits, self.progress)

@@ -54,19 +54,20 @@ class Geometry:
         self._free = (rows >= 0) & (columns >= 0)
         self._pairs = (rows * self.size + columns)[self._free]
 
-    def root(self, sums: MixtureSums, gradient: np.ndarray) -> Root:
-        """From the information that the rows would carry if their labels were known."""
-        structure, information = self.structure, np.asarray(sums.components.information)
-        cells = np.zeros(structure.places.shape)
-        cells[:, 0] = sums.counts * (1 - sums.counts / sums.counts.sum())
-        # Near a bound the information vanishes faster than the gradient: this keeps the step in proportion.
-        extra = structure.add_up(cells) + self.logarithmic * np.abs(gradient) / _LONGEST_LOG_STEP
-        extra += structure.with_prior / self.spread**2
-        cells[:, 0], cells[:, 1:] = (
-            0,
-            information if information.ndim == 2 else np.einsum("kii->ki", information),
+    def information(self, sums: MixtureSums) -> np.ndarray:
+        """What the rows would say about each element if their labels were known."""
+        own = sums.components.information
+        of_odds = sums.counts * (1 - sums.counts / sums.counts.sum())
+        return self.structure.add_up(
+            np.column_stack([of_odds, own if own.ndim == 2 else np.einsum("kii->ki", own)])
         )
-        diagonal = structure.add_up(cells) + extra
+
+    def root(self, sums: MixtureSums, gradient: np.ndarray) -> Root:
+        """From that information, with its correlations where they are known."""
+        information = sums.components.information
+        # Near a bound the information vanishes faster than the gradient: this keeps the step in proportion.
+        diagonal = self.information(sums) + self.logarithmic * np.abs(gradient) / _LONGEST_LOG_STEP
+        diagonal += self.structure.with_prior / self.spread**2
         scale = 1 / np.sqrt(np.where(diagonal > 1e-290, diagonal, np.inf))
         if information.ndim == 2 or self.size > DENSE_UP_TO:
             return Root(scale)

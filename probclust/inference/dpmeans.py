@@ -27,12 +27,28 @@ def dp_means(model: DPMeans, problem: Problem, ascent: Ascent) -> Solution:
     def distances(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
         return ((rows - centres) ** 2).sum(axis=1)
 
-    # Each change lowers inertia + penalty x k, so this ends.
+    def spare_pair(labels: np.ndarray, sizes: np.ndarray, means: np.ndarray) -> tuple[int, int] | None:
+        """Two clusters that one centre could serve: cheaply, or with every row still within reach."""
+        costs = merge_costs(sizes, means - means.mean(axis=0)) + np.diag(np.full(len(sizes), np.inf))
+        for kept, freed in enumerate(costs.argmin(axis=1)):
+            pair = [kept, int(freed)]
+            if costs[kept, freed] < model.penalty * (1 - 1e-9) or (
+                kept != freed
+                and distances(means[[kept]], means[freed]) <= 4 * model.penalty
+                and distances(
+                    table.values[np.isin(labels, pair)], np.average(means[pair], 0, sizes[pair])
+                ).max()
+                <= model.penalty
+            ):
+                return kept, int(freed)
+        return None
+
     solution, labels = lloyd(np.zeros(table.n_rows))
+    settled: list[Solution] = []  # with no row out of reach
     while True:
         k, means = solution.k, solution.described()["mean"]
         own = np.concatenate([distances(table.values[rows], means[labels[rows]]) for rows in table.chunks()])
-        uncovered = np.flatnonzero(own * np.minimum(table.weights, 1) > model.penalty)
+        uncovered = np.flatnonzero(own > model.penalty)
         while (
             len(uncovered) and k < 2 * solution.k
         ):  # in rounds, so that centres settle before many are opened
@@ -46,10 +62,10 @@ def dp_means(model: DPMeans, problem: Problem, ascent: Ascent) -> Solution:
                 f"penalty {model.penalty:g} gives more than {model.most_clusters} clusters: raise it"
             )
         if k == solution.k:
-            sizes = solution.shares[:k] * table.n
-            costs = merge_costs(sizes, means - means.mean(axis=0)) + np.diag(np.full(k, np.inf))
-            kept, freed = np.unravel_index(costs.argmin(), costs.shape)
-            if costs[kept, freed] >= model.penalty * (1 - 1e-9):
+            if settled and k >= settled[-1].k:  # the last merger did not hold
+                return settled[-1]
+            settled.append(solution)
+            if (pair := spare_pair(labels, solution.shares[:k] * table.n, means)) is None:
                 return solution
-            labels[labels == freed] = kept
+            labels[labels == pair[1]] = pair[0]
         solution, labels = lloyd(labels)

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from probclust.errors import InputError
 from probclust.inference.base import Engine, Problem, Solution
 from probclust.inference.dpmeans import dp_means
 from probclust.inference.maxima import Ascent, climber_for
@@ -19,7 +22,8 @@ class EM(Engine):
             0 runs exactly `max_iter` plain iterations.
         max_iter: the most iterations, or mini-batches, in a run.
         hard: give each row wholly to its likeliest cluster (classification EM).
-        batch_size: finish the best start on mini-batches of this many rows.
+        batch_size: take the best start forward on mini-batches of this many rows while they help, and then
+            finish on all rows. With `tol=0`, run `max_iter` mini-batches and nothing else.
         map: find the posterior mode under the model's prior.
     """
 
@@ -32,6 +36,8 @@ class EM(Engine):
 
     def __post_init__(self) -> None:
         self._ascent()
+        if not {type(self.hard), type(self.map)} <= {bool, np.bool_}:
+            raise InputError(f"hard and map must be True or False, not {self.hard!r} and {self.map!r}")
 
     def _ascent(self) -> Ascent:
         return Ascent(self.restarts, self.tol, self.max_iter, self.batch_size)

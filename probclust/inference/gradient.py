@@ -164,16 +164,41 @@ class GradientClimber(Climber):
                 "the likelihood's gradient is not finite at the start. Look for a square root or logarithm "
                 "of 0, also in a branch that jnp.where discards, or give the family an init"
             )
+        point = self._approach(point, blocks)
         run = self._ascend(
-            self._run(vector)._replace(point=point), blocks, 1e-4, _POOLED_ITERATIONS, False, []
+            self._run(point.vector)._replace(point=point), blocks, 1e-4, _POOLED_ITERATIONS, False, []
         )
         return self.structure.cells(run.vector)
+
+    def _approach(self, point: Point, blocks: Blocks) -> Point:
+        """Follow the gradient's signs, with a step for each element that grows while its sign holds (Rprop).
+
+        The prior's centre may be orders of magnitude from the data, where every row pulls the same way and
+        their information says nothing about scales.
+        """
+        steps, previous = 0.1 * self.geometry.spread, np.zeros(len(point.vector))
+        for _ in range(_POOLED_ITERATIONS):
+            scales = 1 / np.sqrt(self.geometry.information(point.sums) + 1e-300)
+            if (np.abs(point.gradient) * scales < 0.3 * np.sqrt(self.table.n / self.structure.k)).all():
+                break
+            signs = np.sign(point.gradient)
+            steps = np.minimum(
+                steps * np.choose((signs * previous + 1).astype(int), [0.4, 1, 1.5]),
+                np.where(self.geometry.logarithmic, 0.7, np.inf),
+            )
+            trial = self.evaluate(point.vector + signs * steps, blocks)
+            if np.isfinite(trial.value):
+                point, previous = trial, np.where(signs * previous < 0, 0, signs)
+            else:
+                steps, previous = steps / 4, 0 * signs
+        return point
 
     def take_over(self, attempt: Attempt) -> Attempt:
         return Attempt(self._run(attempt.run.vector))
 
-    def marked(self, run: GradientRun, status: Status) -> GradientRun:
-        return run._replace(gauges=run.gauges._replace(status=status))
+    def resume(self, attempt: Attempt) -> Attempt:
+        gauges = attempt.run.gauges._replace(status=Status.RUNNING)
+        return replace(attempt, run=attempt.run._replace(gauges=gauges))
 
     def climb(
         self, attempts: Sequence[Attempt], tol: float, max_iter: int, alone: bool = False

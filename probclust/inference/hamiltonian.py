@@ -64,7 +64,8 @@ class HamiltonianGibbs:
             root = Root(structure.add_up(np.broadcast_to(spread[largest], sizes.shape)))
             reference = np.full(len(root.factor), sizes[largest, 0])
         summed = root if unbounded else climber.laplace(starts[0].attempt)
-        kernel = HamiltonianGibbs(structure.without_information(), root, summed,, reference, np.int64(warmup), unbounded
+        kernel = HamiltonianGibbs(
+            structure.without_information(), root, summed, reference, np.int64(warmup), unbounded
         )
         rng, states = np.random.default_rng(seed), []
         for start in starts:
@@ -83,7 +84,10 @@ class HamiltonianGibbs:
         labels_key, move_key, weights_key, birth_key = jax.random.split(key, 4)
         labels, log_likelihood = blocks.for_each(partial(structure.label, state.params, sampled(labels_key)))
         summed = (number % 2 == 1) & (not self.unbounded)
-        step, blocks = jnp.exp(log_steps[summed.astype(int)]), replace(blocks, given=jnp.where(summed, -1, labels))
+        step, blocks = (
+            jnp.exp(log_steps[summed.astype(int)]),
+            replace(blocks, given=jnp.where(summed, -1, labels)),
+        )
         vector, acceptance, counts = self._move(move_key, vector, step, summed, blocks)
 
         cells = structure.cells(vector)
@@ -95,7 +99,9 @@ class HamiltonianGibbs:
         cells = jnp.where((structure.places >= 0) & ~summed, jnp.column_stack([odds, free]), cells)
         vector = jnp.zeros(len(vector) + 1).at[structure.places].set(cells)[:-1]
 
-        tuning = jnp.where(number < self.warmup, (acceptance - _TARGET_ACCEPTANCE) * (number / 2 + 4) ** -0.5, 0)
+        tuning = jnp.where(
+            number < self.warmup, (acceptance - _TARGET_ACCEPTANCE) * (number / 2 + 4) ** -0.5, 0
+        )
         log_steps = jnp.minimum(log_steps + tuning * (np.arange(2) == summed), 0.5)
         sampler = {"lp": log_likelihood, "acceptance_rate": acceptance, "step_size": step}
         if self.unbounded:
@@ -103,7 +109,8 @@ class HamiltonianGibbs:
         return ChainState(structure.params(cells), sampler, (vector, log_steps))
 
     def _move(
-        self, key: Array, vector: Array, step: Array, summed: Array, labelled: Blocks) -> tuple[Array, Array, Array]:
+        self, key: Array, vector: Array, step: Array, summed: Array, labelled: Blocks
+    ) -> tuple[Array, Array, Array]:
         """One HMC transition. Returns the vector, the chance of accepting, and the label counts."""
         structure, size = self.structure, len(vector)
         root = Root(jnp.where(summed, self.summed_root.factor, self.root.factor))
@@ -134,5 +141,6 @@ class HamiltonianGibbs:
         accepted = uniforms[1] < acceptance
         return (
             jnp.where(accepted, position, vector),
-            acceptance, counts,
+            acceptance,
+            counts,
         )

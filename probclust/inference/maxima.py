@@ -8,6 +8,7 @@ import numpy as np
 
 from probclust.data.arguments import non_negative, whole_number
 from probclust.data.blocks import capacity
+from probclust.data.scales import count_distinct
 from probclust.errors import InputError
 from probclust.geometry.coreset import coreset
 from probclust.inference.ascent import Status
@@ -20,7 +21,7 @@ from probclust.models.base import Structure
 
 _SEARCH_TOLERANCE = 1e-6  # per row: maxima are ranked at this, and only the winner is taken further
 _SAMPLE_TOLERANCE = 0.3  # nats, on a sample, whose own noise is far larger
-_BATCH_TOLERANCE = 1e-5  # per row: mini-batches cannot resolve much less
+_LEAST_RATE = 0.1  # below this, mini-batches gain less than the passes over all rows that finish the run
 _CAUTIOUS_JUMPS = 1e-5  # earlier jumps can leave the maximum that plain EM reaches from the user's start
 _JUDGING_SAMPLE = 6  # times the scout's rows
 _TRIAL_PASSES = 2
@@ -138,38 +139,38 @@ class Ascent:
         return search, sorted(zip(found, starts, strict=True), key=lambda pair: -pair[1].objective)
 
     def _finish(self, climber: Climber, start: Attempt, problem: Problem, alone: bool) -> Attempt | None:
-        if self.batch_size and self.batch_size < climber.table.n_rows:
-            attempt = self._follow_batches(climber, start, problem, self.batch_size)
-        else:
-            (attempt,) = climber.climb([start], self.tol, self.max_iter, alone)
+        attempt = start
+        if batched := self.batch_size is not None and self.batch_size < climber.table.n_rows:
+            attempt = self._follow_batches(climber, start, problem)
+        if self.tol or not batched:
+            (attempt,) = climber.climb([attempt], self.tol, self.max_iter, alone or batched)
         return attempt if climber.sound(attempt, finished=self.tol > 0) else None
 
-    def _follow_batches(self, climber: Climber, start: Attempt, problem: Problem, size: int) -> Attempt:
-        """Rounds of mini-batches, each scored on all rows. A round that gains little halves the rate."""
+    def _follow_batches(self, climber: Climber, start: Attempt, problem: Problem) -> Attempt:
+        """Rounds of mini-batches while they help, each scored on all rows. One that gains little halves the rate."""
+        size = int(self.batch_size or 0)
 
         def scored(attempt: Attempt) -> Attempt:
-            return climber.climb([attempt], self.tol, 1, alone=True)[0]
+            return climber.climb([attempt], 0, 1, alone=True)[0]
 
         best = scored(start)
-        history, done, rate, calm = [best.objective], 0, 0.5, 0
-        tolerance = max(self.tol, _BATCH_TOLERANCE) * climber.table.n if self.tol else -np.inf
-        while done < self.max_iter and calm < 2 and np.isfinite(best.objective):
+        history, done, rate = [best.objective], 0, 0.5
+        while done < self.max_iter and (rate >= _LEAST_RATE or not self.tol) and np.isfinite(best.objective):
             steps = range(done, min(done + int(16 / rate), self.max_iter))
             trial = scored(climber.follow_batches(best, problem.key(0), size, steps, rate))
             gain, done = trial.objective - best.objective, steps.stop
-            # The noise of the batches costs about this much, so a smaller gain calls for a lower rate.
-            noise = rate * climber.table.n * 10 * climber.structure.slots / size
-            calm = calm + 1 if gain <= tolerance and rate * climber.table.n_rows <= 4 * size else 0
-            rate = rate if gain > noise else rate / 2
-            best = trial if gain > 0 else best
+            noise = rate * climber.table.n * 10 * climber.structure.slots / size  # about what batches cost
+            best, rate = trial if gain > 0 else best, rate if gain > noise else rate / 2
             history.append(best.objective)
-        settled = Status.CONVERGED if calm >= 2 else best.run.gauges.status
-        return Attempt(climber.marked(best.run, settled), history=(np.array(history),))
+        return replace(best, history=(np.array(history),))
 
 
 def _on_sample(climber: Climber, size: int, seed: int) -> Climber:
     table = climber.table
     if table.n_rows <= size:
         return climber
-    sample = table.remember(("sample", size, seed), lambda: coreset(table, size, np.random.default_rng(seed)))
+    k, rng = int(climber.structure.k), np.random.default_rng([seed, size])
+    sample = table.remember(("sample", size, seed), lambda: coreset(table, size, rng))
+    if table.context.covariates is None and count_distinct(sample, k) < k:
+        sample = table.remember("distinct", table.distinct_rows)
     return replace(climber, table=sample)

@@ -31,8 +31,7 @@ class VI(Engine):
     with the labels summed out, by reparameterised gradients.
 
     Args:
-        restarts, tol, max_iter: as for `EM`, with the ELBO as the objective.
-        batch_size: finish the best start on mini-batches of this many rows.
+        restarts, tol, max_iter, batch_size: as for `EM`, with the ELBO as the objective.
     """
 
     restarts: int = 20

@@ -118,6 +118,10 @@ class Structure(ABC):
         """Which clusters have no parameters, and so no place for a start to put them."""
         return np.zeros(self.k, bool)
 
+    def roughly(self) -> "Structure":
+        """The same structure, allowed to pass over float32 data in float32."""
+        return self
+
     def flaw(self, params: Params, statistics: Statistics, table: Table) -> str:
         """Why a converged run is a spurious maximum, or ""."""
         return ""

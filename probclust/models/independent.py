@@ -1,6 +1,7 @@
 """The structure of a mixture: independent labels, one for each row or group of rows."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -121,6 +122,9 @@ class MixtureStructure(Structure):
         scores = self.components.form(params.components).scores(block)
         responsibilities, objective, _ = _apply(rule, scores, params.log_weights, block)
         return (np.arange(self.slots, dtype=float) @ responsibilities).astype(np.int32), objective
+
+    def roughly(self) -> "MixtureStructure":
+        return replace(self, components=self.components.roughly())
 
     def flaw(self, params: MixtureParams, statistics: MixtureStatistics, table: Table) -> str:
         _, row_shares, own = self.in_use(statistics)

@@ -56,8 +56,8 @@ class DirichletProcess(Model):
 class DPMeans(Model):
     """k-means that opens a cluster for any row whose squared distance to every centre exceeds `penalty`.
 
-    It is the small-variance limit of a Dirichlet process mixture (Kulis and Jordan 2012), and lowers
-    inertia + penalty x k.
+    It is the small-variance limit of a Dirichlet process mixture (Kulis and Jordan 2012). Two clusters
+    that one centre can serve are merged, so that k does not depend on the order in which they were opened.
     """
 
     penalty: float

@@ -1,6 +1,8 @@
 """Gaussian clusters bound to a table."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
@@ -46,7 +48,8 @@ class Gaussians(Components):
     prior: PseudoRows
     pooled: bool = static()
     """Whether passes keep only the covariance pooled over clusters."""
-    single: bool = static()
+    fits_single: bool = static()
+    single: bool = static(default=False)
     """Whether passes may run in float32."""
 
     runs_in_numpy: ClassVar[bool] = True
@@ -93,13 +96,18 @@ class Gaussians(Components):
     def with_form(self, params: GaussianParams, dtype: Any, run: Callable[[Form], Result]) -> Result:
         if not self._can_expand:
             return run(self.form(params))
-        dtype = np.dtype(dtype if self.single else np.float64)
         fast = Tied if self.pooled else Wide if self._diagonal and self.d >= _WIDE_FROM else Expanded
-        return lax.cond(
-            params.condition.max() > _CONDITION_LIMIT[dtype.itemsize],
-            lambda: run(self.form(params)),
-            lambda: run(fast(self.scaling, params, dtype)),
-        )
+        dtypes = [np.dtype(np.float32)] * (self.single and dtype == np.float32) + [np.dtype(np.float64)]
+        forms = [partial(fast, self.scaling, params, dtype) for dtype in dtypes] + [
+            partial(self.form, params)
+        ]
+        choice = (
+            params.condition.max() > np.array([_CONDITION_LIMIT[dtype.itemsize] for dtype in dtypes])
+        ).sum()
+        return lax.switch(choice, [lambda make=make: run(make()) for make in forms])
+
+    def roughly(self) -> "Gaussians":
+        return replace(self, single=self.fits_single)
 
     def summarise(self, params: GaussianParams, sizes: Array, sums: MomentSums) -> Moments:
         second, centred = sums.second, sums.centred > 0
@@ -117,8 +125,11 @@ class Gaussians(Components):
         noise = 8 * np.finfo(np.float64).eps
         if self.single:
             rough = 64 * np.finfo(np.float32).eps
-            resolved = (mat.factorise(covariance - rough / 8 * magnitude)[1] > 0).all(axis=1)
-            noise = mat.each(jnp.where(resolved | centred, noise, rough), second)
+            # Only a variance that fell a thousandfold in one step can be near float32's rounding.
+            sudden = (mat.diagonal(covariance) < 16 * rough * mat.diagonal(magnitude)).any(axis=1)
+            noise = mat.each(
+                jnp.where(sudden & (params.condition.max() <= _CONDITION_LIMIT[4]), rough, noise), second
+            )
         mean = shift + jnp.where(centred | ~present[:, None], params.mean, 0)
         return Moments(mean, jnp.broadcast_to(covariance + noise * magnitude, sums.second.shape))
 
@@ -148,7 +159,9 @@ class Gaussians(Components):
     ) -> GaussianParams:
         log_normaliser = -0.5 * log_determinant - jnp.log(np.sqrt(2 * np.pi) * self.scaling.unit).sum()
         precisions = mat.diagonal_precision(covariance.whitener)
-        condition = ((mean**2 + mat.diagonal(covariance.matrix)) * precisions).sum(axis=1)
+        by_column = (mean**2 + mat.diagonal(covariance.matrix)) * precisions
+        # Where values repeat, rounding errors add up and do not cancel, so no one column may come near the limit.
+        condition = jnp.maximum(by_column.sum(axis=1), 100 * by_column.max(axis=1))
         return GaussianParams(mean, covariance, log_normaliser, jnp.where(active, condition, 0))
 
     def maximise(
@@ -203,12 +216,10 @@ class Gaussians(Components):
         return self.scaling.restore(params.mean)
 
     def describe(self, draws: Any) -> dict[str, np.ndarray]:
-        covariance = draws.covariance.matrix
-        if self._diagonal:
-            covariance = covariance[..., None] * np.eye(self.d)
-        else:
-            covariance = (covariance + covariance.mT) / 2
-        covariance *= np.outer(self.scaling.unit, self.scaling.unit)
+        matrix, unit = draws.covariance.matrix, self.scaling.unit
+        covariance = (
+            mat.dense(matrix * unit**2) if self._diagonal else (matrix + matrix.mT) / 2 * np.outer(unit, unit)
+        )
         return {"mean": self.location(draws), "covariance": covariance}
 
     def sample(

@@ -52,7 +52,7 @@ class Constraint:
 
     def blank(self, slots: int, d: int) -> Covariances:
         ones: Any = np.ones((slots, d))
-        identity: Any = ones if self.frame == "columns" else mat.dense(ones)
+        identity: Any = ones if self.frame == "columns" else np.tile(np.eye(d), (slots, 1, 1))
         axes: Any = np.zeros((slots, d, d)) if self.frame == "shared" else None
         return Covariances(identity, identity, ones, ones[:, 0], axes)
 

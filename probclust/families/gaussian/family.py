@@ -162,7 +162,7 @@ class Gaussian(Family):
             least_pivot=SINGULAR_SPREAD * (scales.spread / unit) ** 2,
             prior=prior,
             pooled=code == "EEE" and d >= _POOLED_FROM,
-            single=fits_single_precision(table, unit),
+            fits_single=fits_single_precision(table, unit),
         )
 
 

@@ -1,5 +1,6 @@
 """Stacks of covariance matrices, held as slots x d x d or, when diagonal, as slots x d."""
 
+import mmap
 from typing import Any
 
 import jax.numpy as jnp
@@ -53,8 +54,14 @@ def diagonal_precision(whitener: Any) -> Any:
     return whitener**2 if whitener.ndim == 2 else (whitener**2).sum(axis=1)
 
 
-def dense(matrices: np.ndarray) -> np.ndarray:
-    return matrices if matrices.ndim == 3 else matrices[..., None] * np.eye(matrices.shape[-1])
+def dense(diagonals: np.ndarray) -> np.ndarray:
+    """Diagonal matrices in full. They lie in fresh pages, so the zeros of wide ones take no memory."""
+    d = diagonals.shape[-1]
+    matrices = np.frombuffer(
+        mmap.mmap(-1, 8 * diagonals.size * d, access=mmap.ACCESS_COPY), np.float64
+    ).reshape(*diagonals.shape, d)
+    matrices[..., np.arange(d), np.arange(d)] = diagonals
+    return matrices
 
 
 def factorise(matrices: Array) -> tuple[Array, Float[Array, "slots d"]]:
