@@ -19,10 +19,10 @@ def lowest_ess(means, variances, weights):
     return effective_sample_size(np.concatenate(parts, axis=-1)).min()
 
 
-def gibbs(rng):
+def gibbs(rng, gap):
     """The same model and prior. NumPyro starts at the true centres, or its chains would not share a mode."""
     n, d, k = int(2000 * rng.uniform(0.9, 1.1)), 4, 4
-    centres = np.column_stack([3.0 * np.arange(k), rng.normal(0, 2, (k, d - 1))])
+    centres = np.column_stack([gap * np.arange(k), rng.normal(0, 2, (k, d - 1))])
     x = centres[rng.integers(k, size=n)] + rng.normal(size=(n, d))
 
     def ours():
@@ -56,7 +56,7 @@ def gibbs(rng):
         draws = jax.device_get(built[0].get_samples(group_by_chain=True))
         return lambda: lowest_ess(draws["means"], draws["variances"], draws["weights"])
 
-    return f"{n} x {d}, k = {k}, 4 chains of 500 + 1000", {"probclust": ours, "NumPyro NUTS": numpyro_nuts}
+    return f"{n} x {d}, k = {k}, {gap} SD apart", {"probclust": ours, "NumPyro NUTS": numpyro_nuts}
 
 
 def variational(rng):
@@ -83,11 +83,13 @@ def variational(rng):
     return f"{len(x)} x 16, k = {k}", {"probclust": ours, "scikit-learn": scikit_learn}
 
 
-def custom(rng, rows):
+def custom(rng, rows, one_start=False):
     """Student-t clusters. SVI has one good start, and stops when 25 steps change it by under 1e-6 per row."""
     n, k = int(rows * rng.uniform(0.9, 1.1)), 3
     labels = rng.choice(k, n, p=[0.5, 0.3, 0.2])
     x = np.array([0, 6, 13])[labels] + np.array([1, 0.7, 1.5])[labels] * rng.standard_t(5, n)
+
+    centres = np.quantile(x, [0.2, 0.6, 0.9])
 
     def priors():
         import numpyro.distributions as dist
@@ -106,7 +108,7 @@ def custom(rng, rows):
             def likelihood(self, params):
                 return dist.StudentT(**params)
 
-        fit = pc.fit(pc.Mixture(Student(), k), x)
+        fit = pc.fit(pc.Mixture(Student(), k), x, init=centres if one_start else None)
         return lambda: fit.log_likelihood / n
 
     built = []
@@ -128,7 +130,7 @@ def custom(rng, rows):
             )
 
         if not built:
-            values = {"loc": np.quantile(x, [0.2, 0.6, 0.9]), "scale": np.ones(k), "df": np.full(k, 10.0)}
+            values = {"loc": centres, "scale": np.ones(k), "df": np.full(k, 10.0)}
             guide = AutoDelta(
                 model, init_loc_fn=init_to_value(values=values | {"weights": np.full(k, 1 / k)})
             )
@@ -150,8 +152,12 @@ def custom(rng, rows):
 
 
 CASES = [
-    Case("gibbs", gibbs, 20, repeats=3, cold_target=5, patience=200, per_objective=True),
+    *(
+        Case(f"gibbs-{name}", partial(gibbs, gap=gap), 20, 2, cold_target=5, patience=200, per_objective=True)
+        for name, gap in (("apart", 6), ("overlapping", 3))
+    ),
     Case("vi", variational, 15),
     Case("custom-large", partial(custom, rows=100_000), 3, repeats=3),
+    Case("custom-one-start", partial(custom, rows=100_000, one_start=True), 3, repeats=3),
     Case("custom-small", partial(custom, rows=1000), None, repeats=3, cold_target=1),
 ]

@@ -112,7 +112,7 @@ def _start(init: Any, model: Model, table: Table, used: Table, layout: Layout) -
         return start if soft else start.astype(np.int32)
     if _are_centres(init, table, k):
         if table.index is not None and hasattr(init, "columns"):
-            init = np.column_stack(open_source(init, table.columns).cells)  # type: ignore[call-overload]
+            init = np.transpose(open_source(init, table.columns).cells)
         centres = numeric_array("init", init).reshape(k, -1)
         if not np.isfinite(centres).all():
             raise InputError("init has a centre that is not finite")

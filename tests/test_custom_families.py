@@ -35,6 +35,16 @@ def test_many_parameters_and_many_rows():
     assert mine.log_likelihood == pytest.approx(theirs.log_likelihood, abs=1e-2)
 
 
+@pytest.mark.parametrize("tails", [5, 1e9])
+def test_a_parameter_that_may_head_for_infinity(tails):
+    rng = np.random.default_rng(1)
+    x = np.array([0, 6, 13])[rng.choice(3, 30_000, p=[0.5, 0.3, 0.2])] + rng.standard_t(tails, 30_000)
+    prior = {"df": dist.Gamma(2, 0.1), "loc": dist.Normal(0, 30), "scale": dist.LogNormal(0, 2)}
+    fit = pc.fit(pc.Mixture(family(prior, lambda _, p: dist.StudentT(**p)), 3), x)
+    assert (fit.estimator, fit.converged) == ("maximum likelihood", True)
+    np.testing.assert_allclose(1 / fit.params["df"], 1 / tails, atol=0.05)
+
+
 def test_a_matrix_parameter():
     prior = {
         "mean": dist.Normal(np.zeros(2), 10),

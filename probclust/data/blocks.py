@@ -110,7 +110,7 @@ class Blocks:
         return Blocks(block.values, weights, size, None, block.context, size)
 
     def for_each(self, function: Callable[[Block], tuple[Array, Array]]) -> tuple[Array, Array]:
-        """Of a function that gives a value for each row and a term: the values for the buffer, and the sum."""
+        """Of a function that gives row values and a term: the whole buffer's values, and the sum."""
         indices = np.arange(len(self.values) // self.size)
         values, terms = lax.map(
             lambda index: function(self.block(jnp.minimum(index, self.count - 1))), indices

@@ -51,7 +51,8 @@ def _group_codes(groups: Any, table: Table) -> np.ndarray:
 
     if np.shape(groups) != (table.n_input_rows,):
         raise InputError(
-            f"groups must have one value for each of the {table.n_input_rows} rows, not shape {np.shape(groups)}"
+            f"groups must have one value for each of the {table.n_input_rows} rows, not shape "
+            f"{np.shape(groups)}"
         )
     codes = pd.factorize(np.asarray(groups, object) if isinstance(groups, list) else np.asarray(groups))[0]
     if (codes < 0).any():

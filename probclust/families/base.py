@@ -23,7 +23,8 @@ Sums = Any
 Statistics = Any
 """All that the parameter step needs from a pass, as floats of order 1: EM extrapolates along them."""
 Need = Literal["likelihood", "mode", "posterior", "gradient"]
-"""What is wanted of a model: closed-form steps to its maximum likelihood, posterior mode or posterior, or else
+"""What is wanted of a model: closed-form steps to its maximum likelihood, posterior mode or posterior, or
+else
 the gradient of its log posterior."""
 
 
@@ -100,7 +101,7 @@ class Components(ABC):
     def expect(
         self, sizes: Array, statistics: Statistics, previous: Params, active: Array
     ) -> tuple[Params, Any]:
-        """Parameters whose log-likelihood is the posterior's expected one, and minus its KL from the prior."""
+        """Parameters that give the posterior's expected log-likelihood, and minus its KL from the prior."""
         raise NotImplementedError
 
     def draw(
@@ -155,14 +156,16 @@ class Family:
     """
 
     def prior(self, data: np.ndarray) -> dict[str, Any]:
-        """A NumPyro distribution for each parameter of one cluster, or a function of earlier parameters to one.
+        """A NumPyro distribution for each parameter of one cluster, or a function of earlier parameters to
+        one.
 
         It gives each parameter's shape and constraint, so maximum likelihood needs it too.
         """
         raise InputError(f"{type(self).__name__} needs a method prior(self, data)")
 
     def likelihood(self, params: dict[str, Array]) -> Any:
-        """The NumPyro distribution of one row. A second argument, if there is one, gets the row's covariates."""
+        """The NumPyro distribution of one row. A second argument, if there is one, gets the row's
+        covariates."""
         raise InputError(f"{type(self).__name__} needs a method likelihood(self, params)")
 
     def __repr__(self) -> str:

@@ -128,7 +128,8 @@ class Conjugates(Components):
         self, sizes: Array, statistics: Array, previous: TiltedValues, active: Array
     ) -> tuple[TiltedValues, Any]:
         def expect(sums: Array) -> tuple[TiltedValues, Array]:
-            values, proper = {}, jnp.bool_(True)
+            values: Values = {}
+            proper = jnp.bool_(True)
             for name, one in self.density.posterior(sums).items():
                 posterior = resolve(one, values)
                 mean = jnp.broadcast_to(posterior.mean, np.shape(self.typical[name]))

@@ -61,7 +61,7 @@ def takes_covariates(method: Callable[..., Any]) -> bool:
 
 
 class Density:
-    """A family and the shape of its data. Two are equal if they compute the same, so they can share programs."""
+    """A family and the shape of its data. Two that compute the same are equal, and share programs."""
 
     def __init__(self, family: Family, table: Table, with_prior: bool):
         self.family, self.name, self.with_prior = family, type(family).__name__, with_prior
@@ -144,8 +144,8 @@ class Density:
             transform = biject_to(prior.support)
         except NotImplementedError:
             raise InputError(
-                f"the prior of {name!r} in {self.name}, {type(prior).__name__}, has no bijector to the real numbers, "
-                "so it cannot be optimised or sampled by gradients: use a continuous prior on an open set"
+                f"the prior of {name!r} in {self.name}, {type(prior).__name__}, has no bijector to the real "
+                "numbers, so gradients cannot move it: use a continuous prior on an open set"
             ) from None
         free_shape = tuple(transform.inverse_shape(shape))
         unbounded = isinstance(getattr(transform, "base_transform", transform), IdentityTransform)
@@ -166,14 +166,15 @@ class Density:
             likelihood = self.distribution(values, covariates)
             if not isinstance(likelihood, dist.Distribution):
                 raise InputError(
-                    f"{self.name}.likelihood must return a NumPyro distribution, not {type(likelihood).__name__}"
+                    f"{self.name}.likelihood must return a NumPyro distribution, "
+                    f"not {type(likelihood).__name__}"
                 )
             self.row_shape: tuple[int, ...] = tuple(likelihood.shape())
             self.discrete: bool = likelihood.support is not None and likelihood.support.is_discrete
             if math.prod(self.row_shape) != self.d:
                 raise InputError(
-                    f"{self.name}.likelihood describes a row of shape {self.row_shape}, but the data has {self.d} "
-                    f"column(s): it must have shape {'() or (1,)' if self.d == 1 else (self.d,)}"
+                    f"{self.name}.likelihood describes a row of shape {self.row_shape}, but the data has "
+                    f"{self.d} column(s): it must have shape {'() or (1,)' if self.d == 1 else (self.d,)}"
                 )
             self.log_likelihood(values, jnp.zeros(self.d), covariates)
 

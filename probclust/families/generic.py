@@ -225,7 +225,7 @@ class _Differentiated(Form):
             def along(direction: Array) -> tuple[Array, Array]:
                 return jax.jvp(lambda own: over_rows(density, to_values(own), block), (own,), (direction,))
 
-            return jax.vmap(along, out_axes=(None, 0))(np.eye(len(own)))
+            return jax.vmap(along, out_axes=(None, 0))(jnp.eye(len(own)))
 
         return self.components.map(with_gradients, self.free)
 

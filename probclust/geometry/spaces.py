@@ -39,7 +39,8 @@ def _embed_own(table: Table, space: Space) -> np.ndarray:
 
 
 def within_cluster_variance(table: Table, k: int) -> np.ndarray:
-    """A rough, robust variance of each column within k clusters, whatever the rows' order. It scales priors."""
+    """A rough, robust variance of each column within k clusters, whatever the rows' order. It scales
+    priors."""
 
     def measure() -> np.ndarray:
         rows = glance(table)

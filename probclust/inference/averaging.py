@@ -69,7 +69,7 @@ class DrawScorer:
 def average_rows(
     structure: Structure, draws: Params, table: Table, k: int, *wanted: Output
 ) -> list[np.ndarray]:
-    """Like `score_rows`, from posterior means of the first k clusters' responsibilities and of the density."""
+    """Like `score_rows`, from posterior means of the first k clusters' responsibilities and the density."""
     collector = Collector(table.n_rows, k, wanted)
     scorer = DrawScorer(structure, draws, table)
 

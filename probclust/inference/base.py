@@ -36,9 +36,8 @@ class Problem:
 
 def key_for(seed: int, stream: int) -> Any:
     """The same key whatever generator the user has set as JAX's default."""
-    return jax.random.wrap_key_data(
-        np.random.SeedSequence([seed, stream]).generate_state(2), impl="threefry2x32"
-    )
+    words: Any = np.random.SeedSequence([seed, stream]).generate_state(2)
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
 @dataclass(frozen=True, eq=False)

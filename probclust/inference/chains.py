@@ -27,6 +27,8 @@ from probclust.runtime import compiled, parallel_map
 
 RIVAL_GAP = 3.0
 """Nats. A maximum this close to the best may hold real mass, so a chain starts there."""
+_CHAIN_COST = 2e10  # by default a chain is longer than 1000 draws while it takes under a second
+_STEP_COST = 1e6
 _PROBE_ROWS = 128
 _BATCH_CELLS = 2**21
 
@@ -55,7 +57,7 @@ class Kernel(Protocol):
 def _run(
     room: int, kernel: Kernel, blocks: Blocks, probe: Blocks, state: ChainState, key: Array, span: Array
 ) -> Any:
-    """The state after a span of steps, and each one's parameters, scalars and the probe's responsibilities."""
+    """The state after a span of steps, and each one's parameters, scalars and probe responsibilities."""
 
     def step(number: Array, carry: tuple[ChainState, Any]) -> tuple[ChainState, Any]:
         state, records = carry
@@ -75,17 +77,38 @@ def _run(
     return lax.fori_loop(span[0], span[1], step, (state, records))
 
 
+def _room(params: Params) -> int:
+    return int(np.clip(_BATCH_CELLS // sum(leaf.size for leaf in jax.tree.leaves(params)), 1, 500))
+
+
+def warm_up_compiler(kernel: Kernel, blocks: Blocks, state: ChainState, problem: Problem) -> None:
+    """Compile a chain's program by running no steps, so that this can overlap with the search for starts."""
+    probe = _as_block(problem.table.take(slice(_probe_rows(kernel.structure))))
+    _run(
+        _room(state.params), *jax.device_put((kernel, blocks, probe, state, problem.key(0))), np.zeros(2, int)
+    )
+
+
+def _probe_rows(structure: Structure) -> int:
+    return max(_PROBE_ROWS, 8 * structure.slots)
+
+
+def _as_block(table: Table) -> Blocks:
+    return replace(table.blocks(1), size=len(table.buffer))
+
+
 @dataclass(frozen=True)
 class Sampler(Engine):
     chains: int = 4
     warmup: int = 500
-    draws: int = 1000
+    draws: int | None = None
     keep: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         whole_number("chains", self.chains)
         whole_number("warmup", self.warmup, least=0)
-        whole_number("draws", self.draws, least=4)
+        if self.draws is not None:
+            whole_number("draws", self.draws, least=4)
         if self.keep is not None:
             if not isinstance(self.keep, Iterable):
                 raise InputError(f"keep must be a list of parameter names, not {self.keep!r}")
@@ -112,11 +135,15 @@ class Sampler(Engine):
         arguments = jax.device_put((kernel, blocks, probe))
         cost = kernel.passes * structure.row_cost() * float(blocks.n_rows)
 
+        length = self.draws or 1000 * int(
+            np.clip(_CHAIN_COST / 1000 / (cost + _STEP_COST * kernel.passes), 1, 5)
+        )
+        room = _room(mode)
+
         def run_chain(chain: int) -> Recorder:
-            recorder = Recorder(structure, mode, self.chains * self.draws, self.keep)
-            room = int(np.clip(_BATCH_CELLS // recorder.cells, 1, 250))
+            recorder = Recorder(structure, mode, self.chains * length, self.keep)
             state, key = jax.device_put((states[chain], problem.key(chain + 1)))
-            for steps in (range(self.warmup), range(self.warmup, self.warmup + self.draws)):
+            for steps in (range(self.warmup), range(self.warmup, self.warmup + length)):
                 for span in problem.progress.spans(steps, cost, room):
                     state, records = jax.block_until_ready(_run(room, *arguments, state, key, span))
                     if span[0] >= self.warmup:
@@ -159,6 +186,5 @@ def _probe(structure: Structure, mode: Params, table: Table) -> tuple[Blocks, np
     turn = np.arange(len(order)) - np.searchsorted(
         labels[order], labels[order]
     )  # each cluster gives a row in turn
-    rows = order[np.argsort(turn, kind="stable")[: max(_PROBE_ROWS, 8 * structure.slots)]]
-    probe = seen.take(rows)
-    return replace(probe.blocks(1), size=len(probe.buffer)), responsibilities[rows].T
+    rows = order[np.argsort(turn, kind="stable")[: _probe_rows(structure)]]
+    return _as_block(seen.take(rows)), responsibilities[rows].T

@@ -78,7 +78,8 @@ class Climber(ABC):
 
     @abstractmethod
     def follow_batches(self, attempt: Attempt, key: Any, size: int, steps: range, rate: float) -> Attempt:
-        """A run from where `steps` mini-batches lead, each moving the part `rate` of the way to its optimum."""
+        """A run from where `steps` mini-batches lead, each moving the part `rate` of the way to its
+        optimum."""
 
     @property
     def usual_flaw(self) -> str:

@@ -1,4 +1,4 @@
-"""Scales for the vector of a differentiable mixture, so that nothing that follows gradients depends on units."""
+"""Scales for the vector of a differentiable mixture, so that its steps do not depend on units."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -71,14 +71,14 @@ class Geometry:
         scale = 1 / np.sqrt(np.where(diagonal > 1e-290, diagonal, np.inf))
         if information.ndim == 2 or self.size > DENSE_UP_TO:
             return Root(scale)
-        matrix = np.bincount(self._pairs, information[self._free], self.size**2).reshape(self.size, self.size)
-        matrix = matrix * scale * scale[:, None]
+        flat = np.bincount(self._pairs, information[self._free], self.size**2)
+        matrix = flat.reshape(self.size, self.size) * scale * scale[:, None]
         np.fill_diagonal(matrix, 1 + 1e-7)
         return Root(scale[:, None] * np.linalg.inv(np.linalg.cholesky(matrix)).T)
 
 
 def laplace(gradient: Callable[[np.ndarray], np.ndarray], mode: np.ndarray, rough: Root) -> Root:
-    """The root of the true curvature at a mode, by differences of the gradient along the `rough` one's axes."""
+    """The root of the true curvature at a mode, by differences of the gradient along `rough`."""
     if len(mode) > DENSE_UP_TO or not len(mode):
         return rough
     axes, step = rough.factor if rough.factor.ndim == 2 else np.diag(rough.factor), 1e-3

@@ -1,5 +1,6 @@
 """Blocked Gibbs sampling: all labels at once, then all parameters."""
 
+import operator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from probclust.data.blocks import Blocks
 from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.inference.base import Problem, Solution
-from probclust.inference.chains import ChainState, Kernel, Sampler
+from probclust.inference.chains import ChainState, Kernel, Sampler, warm_up_compiler
 from probclust.inference.counting import best_for_each_k, count_clusters
 from probclust.inference.labels import sampled
 from probclust.inference.maxima import Ascent, Maximum, climber_for
@@ -19,7 +20,7 @@ from probclust.inference.schedules import sweep_span
 from probclust.inference.split_merge import SplitMergeGibbs
 from probclust.models.base import Structure
 from probclust.models.unbounded import DirichletProcess
-from probclust.runtime import pytree
+from probclust.runtime import parallel_map, pytree
 
 _MOST_REPEATS = 10**7
 
@@ -46,7 +47,7 @@ class Gibbs(Sampler):
 
     Args:
         chains: they start spread around the best maximum and any that rival it.
-        warmup, draws: for each chain.
+        warmup, draws: for each chain. By default 1000 draws, and up to 5000 where they are cheap.
         keep: the parameters whose draws are stored. By default, all but very large ones.
     """
 
@@ -54,12 +55,22 @@ class Gibbs(Sampler):
         if problem.table.frequencies is not None and problem.table.context.groups is None:
             problem = _repeated(problem)
         structure, model = problem.bind("posterior"), problem.model
-        if isinstance(model, DirichletProcess):
-            starts = self.rivals(best_for_each_k(model, problem, Ascent(tol=1e-6)))
-        else:
-            climber = climber_for(structure, problem, variational=True)
-            starts = self.rivals(Ascent(tol=1e-6).usable_maxima(climber, problem))
         blocks, unbounded = structure.blocks(problem.table), isinstance(model, DirichletProcess)
+
+        def find_starts() -> list[Maximum]:
+            if isinstance(model, DirichletProcess):
+                return self.rivals(best_for_each_k(model, problem, Ascent(tol=1e-6)))
+            return self.rivals(
+                Ascent(tol=1e-6).usable_maxima(climber_for(structure, problem, variational=True), problem)
+            )
+
+        def compile_chain() -> None:
+            if not (structure.differentiable or unbounded):
+                params, statistics = structure.blank()
+                state = ChainState(params, {"lp": np.float64(0)}, statistics)
+                warm_up_compiler(ConjugateGibbs(structure), blocks, state, problem)
+
+        starts: Any = parallel_map(operator.call, [find_starts, compile_chain])[0]
         kernel: Kernel
         if structure.differentiable:
             from probclust.inference.hamiltonian import HamiltonianGibbs  # it loads NumPyro
@@ -90,7 +101,8 @@ def _repeated(problem: Problem) -> Problem:
     table: Table = problem.table
     if (table.weights % 1).any() or table.n > max(_MOST_REPEATS, 4 * table.n_rows):
         raise InputError(
-            f"Gibbs needs whole frequencies that add up to at most {_MOST_REPEATS:,}: use VI or NUTS for others"
+            f"Gibbs needs whole frequencies that add up to at most {_MOST_REPEATS:,}: use VI or "
+            "NUTS for others"
         )
     rows = np.repeat(np.arange(table.n_rows), table.weights.astype(int))
     return replace(problem, table=table.take(rows), init=None if problem.init is None else problem.init[rows])

@@ -231,8 +231,16 @@ class GradientClimber(Climber):
         tolerance = tol * self.table.n
         while status == Status.RUNNING and iteration < max_iter:
             direction = _direction(point.gradient, self.geometry.root(point.sums, point.gradient), memory)
+            # A log that heads for infinity, like a Student t's degrees, stops once there is nothing left to
+            # gain: farther out, densities drown in rounding and nothing can pull it back.
+            pull = np.maximum(np.abs(point.gradient), self.geometry.information(point.sums))
+            direction[
+                self.geometry.logarithmic & (pull < 0.1 * max(tol, 1e-9) * self.table.n / self.structure.k)
+            ] = 0
             to_come = point.gradient @ direction / 2
-            if tolerance and to_come <= tolerance * (0.1 if gain <= tolerance else 1e-4):
+            if to_come < 0 and memory:
+                memory = ()
+            elif tolerance and to_come <= tolerance * (0.1 if gain <= tolerance else 1e-4):
                 status = Status.CONVERGED
             elif (following := self._line_search(point, direction, blocks, alone)) is not None:
                 move, change = following.vector - point.vector, point.gradient - following.gradient

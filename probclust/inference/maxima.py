@@ -147,7 +147,8 @@ class Ascent:
         return attempt if climber.sound(attempt, finished=self.tol > 0) else None
 
     def _follow_batches(self, climber: Climber, start: Attempt, problem: Problem) -> Attempt:
-        """Rounds of mini-batches while they help, each scored on all rows. One that gains little halves the rate."""
+        """Rounds of mini-batches while they help, each scored on all rows. One that gains little halves the
+        rate."""
         size = int(self.batch_size or 0)
 
         def scored(attempt: Attempt) -> Attempt:

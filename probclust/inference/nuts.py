@@ -81,6 +81,8 @@ class NUTS(Sampler):
         keep: the parameters whose draws are stored. By default, all but very large ones.
     """
 
+    draws: int = 1000
+
     def solve(self, problem: Problem) -> Solution:
         climber: Any = climber_for(problem.bind("gradient"), problem)
         structure = climber.structure

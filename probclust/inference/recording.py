@@ -42,8 +42,8 @@ class Recorder:
             raise InputError(f"keep names {unknown.pop()!r}, but the parameters are {', '.join(described)}")
         small = [name for name, values in described.items() if values.size * total <= _MOST_CELLS]
         self.named: dict[str, list[np.ndarray]] = {name: [] for name in (small if keep is None else keep)}
-        self.cells = sum(leaf.size for leaf in jax.tree.leaves(example))
-        self.stride = -(-self.cells * total // _MOST_CELLS)
+        cells = sum(leaf.size for leaf in jax.tree.leaves(example))
+        self.stride = -(-cells * total // _MOST_CELLS)
         # Moments about a value that is near the mean keep their digits.
         self.origin = {name: values[0] for name, values in described.items()}
         self.moments = {name: np.zeros((2, *value.shape)) for name, value in self.origin.items()}
@@ -74,7 +74,7 @@ class Recorder:
 
 
 def gather(chains: Sequence[Recorder], score: str | None = None) -> Draws:
-    """The chains together. Those that are not in the mode of the one with the best `score` are not trusted."""
+    """The chains together. Those outside the mode of the one with the best `score` are not trusted."""
 
     def joined(parts: list[list[Any]]) -> Any:
         each = [jax.tree.map(lambda *leaves: np.concatenate(leaves), *batches) for batches in parts]

@@ -47,6 +47,7 @@ def _log_joint(structure: Structure, params: Params, blocks: Blocks) -> Any:
 
 def log_joint_of(structure: Structure, params: Params, table: Table) -> np.ndarray:
     """k x rows, for a table that is small enough to hold it."""
+    log_joint: Any
     if structure.runs_in_numpy and table.context.groups is None:
         log_joint = structure.log_joint(params, Block(table.values, table.weights))  # type: ignore[arg-type]
     else:

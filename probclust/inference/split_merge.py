@@ -95,7 +95,8 @@ class SplitMergeGibbs:
         def parted(goes_second: Array) -> Labels:
             return jnp.where(members, jnp.where((goes_second | at_second) & ~at_first, second, first), labels)
 
-        # The proposal's odds come from the two anchors alone, so they are the same for a move and its reverse.
+        # The proposal's odds come from the two anchors alone, so they are the same for a move and its
+        # reverse.
         def stage(carry: tuple[Labels, Array], number: Array) -> tuple[tuple[Labels, Array], Array]:
             trial, odds = carry
             evidence, scores = self._assess(trial, params, blocks)
@@ -107,7 +108,7 @@ class SplitMergeGibbs:
 
         distances = ((self.points - self.points[anchors, None]) ** 2).sum(axis=-1)
         start = parted(distances[1] < distances[0]), jnp.zeros(len(labels))
-        (proposal, odds), evidence = lax.scan(stage, start, np.arange(_LAUNCH_ROUNDS + 2))
+        (proposal, odds), evidence = lax.scan(stage, start, jnp.arange(_LAUNCH_ROUNDS + 2))
         signed = jnp.where(jnp.where(splitting, proposal, labels) == second, odds, -odds)
         free = members & ~at_first & ~at_second & (self.unit_shares > 0)
         log_chance = jnp.where(free, jax.nn.log_sigmoid(signed), 0) @ self.unit_shares

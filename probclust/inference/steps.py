@@ -28,7 +28,8 @@ class Steps:
         """Seeded by `pc.fit`."""
 
     def starts(self, count: int) -> list[np.ndarray]:
-        """Responsibilities to start from: the user's `init`, or up to `count` distinct k-means++ partitions."""
+        """Responsibilities to start from: the user's `init`, or up to `count` distinct k-means++
+        partitions."""
         problem, structure = self._problem, self._climber.structure
         if problem.init is not None:
             return [problem.init if problem.init.ndim == 2 else np.eye(self.k)[problem.init]]
@@ -38,7 +39,8 @@ class Steps:
         ]
 
     def maximise(self, responsibilities: np.ndarray, near: Attempt | None = None) -> Attempt | None:
-        """The M-step's estimate, or None if it is singular. A family with no closed form searches from `near`."""
+        """The M-step's estimate, or None if it is singular. A family with no closed form searches from
+        `near`."""
         shape = self._problem.table.n_rows, self.k
         if np.shape(responsibilities) != shape:
             raise InputError(f"responsibilities must have shape {shape}, not {np.shape(responsibilities)}")

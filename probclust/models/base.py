@@ -21,6 +21,7 @@ Total = Callable[[Callable[[Block], Sums]], Sums]
 """Sums a function of a block over the rows that the schedule gave to this call."""
 
 _BLOCK_BYTES = 2**19  # half of a typical second-level cache
+_LEAST_ROW_BYTES = 768  # along the rows of a block, or matrix products lose their speed
 _SMALL_CELLS = 2**14
 
 
@@ -69,7 +70,7 @@ class Structure(ABC):
         """How many rows give one cluster a stable estimate."""
 
     def blocks(self, table: Table) -> Blocks:
-        return table.blocks(max(_BLOCK_BYTES // (self.width() * table.buffer.itemsize), 96))
+        return table.blocks(max(_BLOCK_BYTES // self.width(), _LEAST_ROW_BYTES) // table.buffer.itemsize)
 
     @abstractmethod
     def blank(self) -> tuple[Params, Statistics]:

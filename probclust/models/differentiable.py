@@ -1,4 +1,5 @@
-"""A mixture as a smooth function of one vector: the log odds and the parameters that are neither fixed nor copies."""
+"""A mixture as a smooth function of one vector: the log odds and the parameters that are neither fixed nor
+copies."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -87,7 +88,7 @@ class DifferentiableMixture(MixtureStructure):
     def slope(
         self, cells: Cells, rule: LabelRule, total: Total, prior_share: Any = 1.0
     ) -> tuple[Array, Cells, MixtureSums]:
-        """The log-likelihood of some rows plus a share of any log prior, its gradient, and the pass's sums."""
+        """The log-likelihood of some rows plus a share of any log prior, its gradient, and the sums."""
         params = self.params(cells)
         sums = self.sweep(params, rule, total, np.float64)
         # Fisher's identity: the gradient is that of the expected log joint, which the pass has summed.

@@ -43,7 +43,8 @@ def bind_differentiable(
     for name in [*shared, *(name for name in fixed if name != "weights")]:
         if not isinstance(name, str) or not known & {name, name.partition(".")[0]}:
             raise InputError(
-                f"there is no parameter {name!r} to share or fix: the parameters are {', '.join(sorted(known))}"
+                f"there is no parameter {name!r} to share or fix: the parameters are "
+                f"{', '.join(sorted(known))}"
             )
 
     size = max(density.size for density in densities)

@@ -20,7 +20,8 @@ class Dirichlet:
     concentration: Any
 
     def mode(self, counts: Array, active: Array) -> tuple[Array, Any]:
-        """With the log prior, but for a constant. Below 1 the density has no mode, and the prior counts as flat."""
+        """With the log prior, but for a constant. Below 1 the density has no mode, and the prior counts as
+        flat."""
         extra = jnp.maximum(self.concentration - 1, 0) * active
         log_weights = jnp.log((counts + extra) / (counts + extra).sum())
         return log_weights, jnp.where(extra > 0, extra * log_weights, 0).sum()
@@ -76,7 +77,8 @@ class StickBreaking(Dirichlet):
 
 
 def log_partition_odds(counts: np.ndarray, concentration: float) -> float:
-    """A Dirichlet process's log probability of a partition, less that of one labelling of it under flat weights."""
+    """A Dirichlet process's log probability of a partition, less that of one labelling of it under flat
+    weights."""
     k, n = len(counts), counts.sum()
     process = k * math.log(concentration) + math.lgamma(concentration) - math.lgamma(concentration + n)
     return process + math.lgamma(k + n) - math.lgamma(k) - float(np.log(counts).sum())

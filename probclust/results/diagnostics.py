@@ -56,7 +56,7 @@ def r_hat_and_ess(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def diagnose(draws: Draws, k: int, by_parameter: bool) -> Diagnosis:
-    """Over all chains: of the log density, of k where it is sampled, and if asked of the stored parameters."""
+    """Over all chains: of the log density, of k where it is sampled, and if asked of stored parameters."""
     watched = [draws.sampler[name][..., None] for name in ("lp", "k") if name in draws.sampler]
     for values in draws.named.values() if by_parameter else ():
         flat = values[:, :, :k].reshape(*values.shape[:2], -1)

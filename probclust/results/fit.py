@@ -83,7 +83,8 @@ class Fit:
 
     @property
     def n(self) -> float:
-        """The number of observations: the summed frequencies of the rows with values, or the number of groups."""
+        """The number of observations: the summed frequencies of the rows with values, or the number of
+        groups."""
         return self._table.n_labels
 
     @property
@@ -115,7 +116,7 @@ class Fit:
         if solution.labels is None or len(unsure := np.flatnonzero(solution.labels < 0)) > table.n_rows / 8:
             return self._predictor.for_counted_rows(table, "labels")
         if unsure.size:
-            solution.labels[unsure] = for_counted_rows(solution, table.take(unsure), "labels")
+            solution.labels[unsure] = self._predictor.for_counted_rows(table.take(unsure), "labels")
         return solution.labels
 
     @cached_property
@@ -244,7 +245,8 @@ class Fit:
     def partition(self) -> np.ndarray:
         """The labelling that is nearest, in variation of information, to the posterior's partitions.
 
-        Its clusters are numbered by size, and there may be more or fewer than k. Rows that were not fitted get -1.
+        Its clusters are numbered by size, and there may be more or fewer than k. Rows that were not fitted
+        get -1.
         """
         table, draws = self._table, self._posterior("partition")
         labels = np.full(table.n_input_rows, -1)

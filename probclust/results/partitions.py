@@ -20,7 +20,8 @@ def co_clustering(structure: Structure, draws: Any, table: Table) -> np.ndarray:
     """Rows x rows: the probability that two rows are in one cluster."""
     if table.n_rows > MOST_PAIRED_ROWS:
         raise InputError(
-            f"a co-clustering matrix of {table.n_rows:,} rows would take {8e-9 * table.n_rows**2:.1f} GB, and the "
+            f"a co-clustering matrix of {table.n_rows:,} rows would take "
+            f"{8e-9 * table.n_rows**2:.1f} GB, and the "
             f"limit is {MOST_PAIRED_ROWS:,} rows: pass some of them, as co_clustering(data[:1000])"
         )
     scorer = DrawScorer(structure, draws, table)
@@ -76,7 +77,8 @@ def least_variation(structure: Structure, posterior: Any, table: Table, likelies
 def _descend(
     labels: np.ndarray, drawn: np.ndarray, weights: np.ndarray, slots: int
 ) -> tuple[float, np.ndarray]:
-    """The loss is, but for a constant, the sum of n log n over clusters less twice its mean over the overlaps."""
+    """The loss is, but for a constant, the sum of n log n over clusters less twice its mean over the
+    overlaps."""
 
     def spread(counts: np.ndarray) -> np.ndarray:
         return counts * np.log(np.maximum(counts, 1e-300))

@@ -119,15 +119,14 @@ class Predictor:
         with scope():
             if self.solution.posterior is None or not n:
                 return structure.sample(self.solution.params, n, covariates, rng)
-            rows, available = {}, len(jax.tree.leaves(self.draws)[0])
+            rows, available = [], len(jax.tree.leaves(self.draws)[0])
             order = rng.permutation(n)
             for part in np.array_split(order, min(n, _SAMPLING_DRAWS)):
                 draw = rng.integers(available)
                 params = jax.tree.map(lambda leaf, draw=draw: leaf[draw], self.draws)
-                rows[len(rows)] = structure.sample(
-                    params, len(part), None if covariates is None else covariates[part], rng
-                )
-            return np.concatenate(list(rows.values()))[np.argsort(order)]
+                own = None if covariates is None else covariates[part]
+                rows.append(structure.sample(params, len(part), own, rng))
+            return np.concatenate(rows)[np.argsort(order)]
 
 
 def one_hot(labels: np.ndarray, k: int) -> np.ndarray:

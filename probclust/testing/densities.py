@@ -86,11 +86,12 @@ def sampling(subject: Subject) -> None:
 
 
 def statistics(subject: Subject) -> None:
-    """The posterior is the prior times the likelihood, and closed-form EM reaches the likelihood's maximum."""
+    """The posterior is the prior times the likelihood, and closed-form EM reaches the maximum."""
     family, table = subject.family, subject.table
     if hasattr(family, "posterior"):
         conjugacy, few = Conjugacy(subject.density.family, table, with_prior=True), table.take(slice(7))
-        sums = jax.vmap(conjugacy.statistics)(few.buffer, few.context.covariates)[: few.n_rows].sum(axis=0)
+        by_row = jax.vmap(conjugacy.statistics)(jax.numpy.asarray(few.buffer), few.context.covariates)
+        sums = by_row[: few.n_rows].sum(axis=0)
         evidences = []
         for _ in range(4):
             free = subject.free + 0.2 * subject.density.spread * subject.rng.standard_normal(

@@ -24,13 +24,11 @@ from probclust.families.gaussian.forms import (
     MomentSums,
     Scaling,
     Tied,
-    Wide,
 )
 from probclust.families.gaussian.prior import NormalWishart, PseudoRows
 from probclust.runtime import pytree, static
 
 _CONDITION_LIMIT = {4: 1e4, 8: 1e9}  # by the bytes of a float
-_WIDE_FROM = 32
 _EXPANDED_UP_TO = 128  # columns; beyond, the products of a block outgrow the cache
 
 
@@ -46,8 +44,7 @@ class Gaussians(Components):
     scaling: Scaling
     least_pivot: Float[Array, " d"]
     prior: PseudoRows
-    pooled: bool = static()
-    """Whether passes keep only the covariance pooled over clusters."""
+    fast_form: type[Expanded] = static()
     fits_single: bool = static()
     single: bool = static(default=False)
     """Whether passes may run in float32."""
@@ -65,6 +62,11 @@ class Gaussians(Components):
     @property
     def _diagonal(self) -> bool:
         return self.constraint.frame == "columns"
+
+    @property
+    def pooled(self) -> bool:
+        """Whether passes keep only the covariance pooled over clusters."""
+        return self.fast_form is Tied
 
     @property
     def _can_expand(self) -> bool:
@@ -96,9 +98,8 @@ class Gaussians(Components):
     def with_form(self, params: GaussianParams, dtype: Any, run: Callable[[Form], Result]) -> Result:
         if not self._can_expand:
             return run(self.form(params))
-        fast = Tied if self.pooled else Wide if self._diagonal and self.d >= _WIDE_FROM else Expanded
         dtypes = [np.dtype(np.float32)] * (self.single and dtype == np.float32) + [np.dtype(np.float64)]
-        forms = [partial(fast, self.scaling, params, dtype) for dtype in dtypes] + [
+        forms = [partial(self.fast_form, self.scaling, params, dtype) for dtype in dtypes] + [
             partial(self.form, params)
         ]
         choice = (
@@ -160,7 +161,8 @@ class Gaussians(Components):
         log_normaliser = -0.5 * log_determinant - jnp.log(np.sqrt(2 * np.pi) * self.scaling.unit).sum()
         precisions = mat.diagonal_precision(covariance.whitener)
         by_column = (mean**2 + mat.diagonal(covariance.matrix)) * precisions
-        # Where values repeat, rounding errors add up and do not cancel, so no one column may come near the limit.
+        # Where values repeat, rounding errors add up and do not cancel, so no one column may come near the
+        # limit.
         condition = jnp.maximum(by_column.sum(axis=1), 100 * by_column.max(axis=1))
         return GaussianParams(mean, covariance, log_normaliser, jnp.where(active, condition, 0))
 

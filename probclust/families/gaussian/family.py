@@ -17,10 +17,8 @@ from probclust.families.gaussian.codes import CODES, NAMES, code_of, depends_on_
 from probclust.families.gaussian.collapse import SINGULAR_SPREAD
 from probclust.families.gaussian.components import Gaussians
 from probclust.families.gaussian.constraints import Constraint
-from probclust.families.gaussian.forms import Scaling
+from probclust.families.gaussian.forms import Scaling, fast_form
 from probclust.families.gaussian.prior import PseudoRows
-
-_POOLED_FROM = 9  # columns; below this "tied" gains too little to compile a program of its own
 
 
 @dataclass(frozen=True)
@@ -58,8 +56,10 @@ class Gaussian(Family):
     def _require_named(self, d: int) -> None:
         if self._code(d) not in NAMES.values():
             raise InputError(
-                f"covariance {self.covariance!r} has no conjugate prior and no free parametrisation, so only EM "
-                f"fits it, and without shared, fixed or unlike components. These work everywhere: {', '.join(NAMES)}"
+                f"covariance {self.covariance!r} has no conjugate prior and no free "
+                "parametrisation, so only EM "
+                "fits it, and without shared, fixed or unlike components. These work everywhere: "
+                f"{', '.join(NAMES)}"
             )
 
     @property
@@ -146,7 +146,8 @@ class Gaussian(Family):
             prior = PseudoRows.none(d, diagonal=code[2] == "I")
             if code[2] != "I" and (distinct := count_distinct(table, d + 1)) <= d:
                 raise InputError(
-                    f"covariance {self.covariance!r} needs more distinct rows ({distinct}) than columns ({d}): "
+                    f"covariance {self.covariance!r} needs more distinct rows ({distinct}) than "
+                    f"columns ({d}): "
                     "use covariance='diag' or 'spherical'"
                 )
         else:
@@ -161,7 +162,7 @@ class Gaussian(Family):
             scaling=Scaling(centre, unit),
             least_pivot=SINGULAR_SPREAD * (scales.spread / unit) ** 2,
             prior=prior,
-            pooled=code == "EEE" and d >= _POOLED_FROM,
+            fast_form=fast_form(code, d),
             fits_single=fits_single_precision(table, unit),
         )
 

@@ -134,6 +134,23 @@ class Wide(Expanded):
         return super().finish(jnp.concatenate(sums, axis=1).T)
 
 
+class Round(Wide):
+    """`Wide` for spherical covariances, which need only each row's squared length."""
+
+    def _quadratic(self, precision: Array) -> Array:
+        return -0.5 * precision[:, :1]
+
+    def features(self, block: Block) -> Any:
+        scaled, squares = super().features(block)
+        return scaled, (squares @ np.ones(self.d, self.dtype))[:, None]
+
+    def finish(self, sums: Any) -> tuple[MomentSums, Any]:
+        sizes, first, total = sums
+        of_means = jnp.where(sizes > 0, first**2 / sizes, 0)
+        second = of_means + (total - of_means.sum(axis=1, keepdims=True)) / self.d
+        return MomentSums(first, second, jnp.zeros(())), super().finish(sums)[1]
+
+
 class Tied(Expanded):
     """`Expanded` for one shared covariance, whose quadratic term is worked out once, not for each cluster."""
 
@@ -163,3 +180,12 @@ class Tied(Expanded):
         second = jnp.zeros((linear.shape[1], self.d, self.d)).at[0].set((squares + squares.T) / 2)
         rounding = self._rounding(linear) - 0.5 * (lost_in(self.precision, self.dtype) * squares).sum()
         return MomentSums(linear.T[:, 1:], second, jnp.zeros(())), rounding
+
+
+def fast_form(code: str, d: int) -> type[Expanded]:
+    """With few columns the special forms gain too little to compile programs of their own."""
+    if code == "EEE" and d > 8:
+        return Tied
+    if code[2] == "I" and d >= 32:
+        return Round if code[1] == "I" else Wide
+    return Expanded
