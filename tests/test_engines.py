@@ -106,7 +106,7 @@ def test_draws_are_relabelled():
 def test_chains_in_different_modes_are_reported_and_not_averaged(engine):
     corner = np.random.default_rng(0).normal(10, 1, (40, 2))
     x = np.vstack([corner * signs for signs in ([1, 1], [1, -1], [-1, 1], [-1, -1])])
-    x = np.vstack([x, x[:, ::-1]])[1:]  # left from right is all but as good as top from bottom
+    x = np.vstack([x, x[:, ::-1]])  # left from right is exactly as good as top from bottom
     fit = pc.fit(pc.GMM(2, "tied_diag"), x, engine(warmup=200, draws=200))
     assert not fit.converged
     assert "another mode" in fit.summary()

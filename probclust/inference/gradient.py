@@ -29,7 +29,7 @@ _MEMORY = 8
 _FIRST_STEP_ITERATIONS = 12
 _FIRST_STEP_TOLERANCE = 1e-3
 _POOLED_ITERATIONS = 300
-_STALL = 0.05  # nats that a run may still be promised when no step helps; more means that it runs away
+_STALL = 0.4  # nats that a run may still be promised when no step helps; more means that it runs away
 _THREAD_COST = 2e7
 
 
@@ -231,12 +231,7 @@ class GradientClimber(Climber):
         tolerance = tol * self.table.n
         while status == Status.RUNNING and iteration < max_iter:
             direction = _direction(point.gradient, self.geometry.root(point.sums, point.gradient), memory)
-            # A log that heads for infinity, like a Student t's degrees, stops once there is nothing left to
-            # gain: farther out, densities drown in rounding and nothing can pull it back.
-            pull = np.maximum(np.abs(point.gradient), self.geometry.information(point.sums))
-            direction[
-                self.geometry.logarithmic & (pull < 0.1 * max(tol, 1e-9) * self.table.n / self.structure.k)
-            ] = 0
+            direction = np.clip(direction, *np.outer([-1, 1], self._longest_steps(point, tol)))
             to_come = point.gradient @ direction / 2
             if to_come < 0 and memory:
                 memory = ()
@@ -254,6 +249,16 @@ class GradientClimber(Climber):
                 status = Status.CONVERGED if to_come < _STALL else Status.DEGENERATE
         gauges = Gauges(point.value if np.isfinite(point.value) else -np.inf, iteration, status)
         return self._run(point.vector)._replace(gauges=gauges, point=point, memory=memory)
+
+    def _longest_steps(self, point: Point, tol: float) -> np.ndarray:
+        """A log that heads for infinity, like a Student t's degrees, slows and then stops as its gain fades.
+
+        Farther out, densities drown in rounding and nothing can pull it back.
+        """
+        pull = np.maximum(np.abs(point.gradient), self.geometry.information(point.sums))
+        pull *= self.structure.k / self.table.n
+        limits = np.select([pull < max(0.1 * tol, 2e-8), pull < 1e-5], [0, 1], np.inf)
+        return np.where(self.geometry.logarithmic, limits, np.inf)
 
     def _line_search(self, point: Point, direction: np.ndarray, blocks: Blocks, alone: bool) -> Point | None:
         """A point that meets the weak Wolfe conditions, or failing that the best that gains enough."""

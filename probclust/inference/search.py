@@ -93,7 +93,7 @@ class Search:
         for attempt, times in sorted(screened, key=lambda entry: -entry[0].objective):
             if not self.climber.sound(attempt, finished=False):
                 self.reached += [-np.inf] * times
-            elif queue and queue[-1][0].objective - attempt.objective < self._same / 10:
+            elif queue and self._coincide(queue[-1][0], attempt, self._same / 10):
                 queue[-1] = queue[-1][0], queue[-1][1] + times
             else:
                 queue.append((attempt, times))
@@ -120,10 +120,21 @@ class Search:
     def _leave(self, entries: list[Entry]) -> None:
         self.reached += [attempt.objective for attempt, times in entries for _ in range(times)]
 
+    def _coincide(self, one: Attempt, other: Attempt, tolerance: float) -> bool:
+        """Whether two runs are at one maximum. In symmetric data, different ones are equally high."""
+        if abs(one.objective - other.objective) > tolerance:
+            return False
+        first, second = (
+            np.sort(self.climber.structure.positions(run.run.params), axis=0) for run in (one, other)
+        )
+        return bool(
+            np.linalg.norm(first - second) <= 0.25 * np.linalg.norm(first - first.mean(axis=0)) + 1e-6
+        )
+
     def _distinct(self, attempts: list[Attempt]) -> list[Attempt]:
         kept: list[Attempt] = []
         for attempt in sorted(attempts, key=lambda attempt: -attempt.objective):
-            if not kept or kept[-1].objective - attempt.objective > self._same:
+            if not any(self._coincide(better, attempt, self._same) for better in kept):
                 kept.append(attempt)
         return kept
 

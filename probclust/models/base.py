@@ -135,6 +135,10 @@ class Structure(ABC):
     def describe(self, draws: Params) -> Mapping[str, np.ndarray]:
         """`weights` and the clusters' parameters by name, in the data's units, as draws x k x ...."""
 
+    def positions(self, params: Params) -> Float[np.ndarray, "k size"]:
+        """Numbers that tell the clusters apart."""
+        return np.reshape(jax.tree.leaves(params)[0][: self.k], (self.k, -1))
+
     def in_use(self, per_cluster: Any) -> Any:
         """Parameters or statistics without the idle slots."""
         return jax.tree.map(lambda leaf: leaf[: self.k], per_cluster)

@@ -130,6 +130,9 @@ class MixtureStructure(Structure):
         _, row_shares, own = self.in_use(statistics)
         return self.components.flaw(self.in_use(params.components), row_shares * self.n, own, table)
 
+    def positions(self, params: MixtureParams) -> np.ndarray:
+        return super().positions(params.components)
+
     def location(self, params: MixtureParams) -> np.ndarray | None:
         location = self.components.location(params.components)
         return None if location is None else location[: self.k]

@@ -26,9 +26,7 @@ def in_canonical_order(solution: Solution) -> Solution:
     structure, k = solution.structure, solution.k
     sizes = solution.shares if structure.always_hard else solution.estimates.get("weights")
     sizes = np.exp(solution.params.log_weights) if sizes is None else sizes
-    leaves = jax.tree.leaves(solution.params)
-    position = leaves[0 if structure.always_hard else min(1, len(leaves) - 1)][:k].reshape(k, -1)
-    ranked = np.lexsort([*position.T[::-1], -sizes[:k].round(12)])
+    ranked = np.lexsort([*structure.positions(solution.params)[:k].T[::-1], -sizes[:k].round(12)])
     order, roles = np.arange(structure.slots), structure.roles[:k]
     for role in set(roles):
         order[:k][roles == role] = ranked[roles[ranked] == role]
