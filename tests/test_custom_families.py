@@ -45,6 +45,36 @@ def test_a_parameter_that_may_head_for_infinity(tails):
     np.testing.assert_allclose(1 / fit.params["df"], 1 / tails, atol=0.05)
 
 
+@pytest.mark.parametrize("engine", [pc.VI(), pc.Gibbs(draws=300)], ids=["VI", "Gibbs"])
+def test_an_angle_passes_through_pi(engine):
+    angles = np.random.default_rng(0).vonmises(np.repeat([np.pi, 0], [120, 80]), 8) % (2 * np.pi)
+    mine = family(
+        {"loc": dist.VonMises(0.0, 0.01), "concentration": dist.Gamma(2, 0.1)},
+        lambda _, p: dist.VonMises(**p),
+    )
+    fit = pc.fit(pc.Mixture(mine, 2), angles, engine)
+    row = fit.intervals(0.99).query("parameter == 'loc'").iloc[0]
+    assert fit.converged
+    assert row["lower"] < np.sign(row["mean"]) * np.pi < row["upper"] < row["lower"] + 0.3
+
+
+def test_map_passes_over_the_poles_of_a_prior():
+    items = np.random.default_rng(0).random((200, 5)) < np.repeat([0.15, 0.85], [120, 80])[:, None]
+    mine = family(
+        {"probs": dist.Beta(0.5, np.full(5, 0.5))}, lambda _, p, covariates=None: dist.Bernoulli(**p)
+    )
+    mode, maximum = (pc.fit(pc.Mixture(mine, 2), items, pc.EM(map=wanted)) for wanted in (True, False))
+    assert maximum.log_likelihood - mode.log_likelihood < 0.5
+
+
+def test_a_maximum_on_the_edge_of_the_support_is_refused():
+    mine = family({"top": dist.Gamma(2, 0.1)}, lambda _, p: dist.Uniform(0, p["top"]))
+    with pytest.raises(pc.InputError, match="edge of its support"):
+        pc.fit(pc.Mixture(mine, 1), np.random.default_rng(0).random(200))
+    with pytest.raises(pc.InputError, match=r"upper_bound=a parameter.*an init"):
+        pc.fit(pc.Mixture(mine, 1), 100 * np.random.default_rng(0).random(200))
+
+
 def test_a_matrix_parameter():
     prior = {
         "mean": dist.Normal(np.zeros(2), 10),
@@ -259,6 +289,7 @@ def test_bad_constraints_are_refused(model, keywords, cause):
 def test_a_new_row_outside_the_support():
     fit = pc.fit(pc.Mixture(pc.Poisson(), 2), COUNTS)
     assert fit.log_density([3, -1])[1] == -np.inf
+    assert fit.predict_proba([]).shape == (0, 2)
     with pytest.raises(pc.InputError, match=r"row 1 \(-1\) is impossible"):
         fit.predict([3, -1])
 

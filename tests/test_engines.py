@@ -218,6 +218,19 @@ def test_a_dirichlet_process_finds_k(family, engine):
     assert "probability of k" in fit.summary()
 
 
+def test_a_dirichlet_process_finds_one_cluster_in_one_gaussian():
+    samples = [np.random.default_rng(seed).normal(size=120) for seed in range(10)]
+    assert [pc.fit(pc.DirichletProcess(pc.Gaussian(), 8), x, pc.VI()).k for x in samples] == [1] * 10
+    fit = pc.fit(pc.DirichletProcess(pc.Gaussian(), 8), np.concatenate([samples[0], samples[1][:60] + 12]))
+    np.testing.assert_allclose(
+        fit.params["covariance"].ravel(), [samples[0].var(), samples[1][:60].var()], rtol=0.15
+    )
+    np.testing.assert_allclose(
+        fit.intervals().query("parameter == 'weights'")["mean"], fit.weights, atol=0.01
+    )
+    assert not hasattr(fit, "bic")
+
+
 def test_dp_means_covers_every_row_with_few_clusters():
     x, labels = planted(2000, 2, 6, spread=30, seed=1)
     fits = {penalty: pc.fit(pc.DPMeans(penalty), x) for penalty in (4, 40, 1e6)}

@@ -23,8 +23,9 @@ def with_context(table: Table, covariates: Any, groups: Any, layout: Layout | No
         values, layout = read_covariates(in_row_order(covariates, table.index), table.n_input_rows, layout)
         fitted, apart = Context(sealed(values[counted])), Context(values[uncounted])
     if groups is not None:
-        codes = _group_codes(in_row_order(groups, table.index), table)
+        codes, names = _group_codes(in_row_order(groups, table.index), table)
         present, numbers = np.unique(codes[counted], return_inverse=True)
+        table = replace(table, group_names=names[present])
         renumbered = np.full(codes.max(initial=0) + 1, -1)
         renumbered[present] = np.arange(len(present))
         fitted = fitted._replace(groups=sealed(numbers, dtype=np.int32))
@@ -46,7 +47,7 @@ def read_covariates(covariates: Any, n_rows: int, layout: Layout | None) -> tupl
     return table.values, layout or Layout.whole(table)
 
 
-def _group_codes(groups: Any, table: Table) -> np.ndarray:
+def _group_codes(groups: Any, table: Table) -> tuple[np.ndarray, np.ndarray]:
     import pandas as pd
 
     if np.shape(groups) != (table.n_input_rows,):
@@ -54,7 +55,9 @@ def _group_codes(groups: Any, table: Table) -> np.ndarray:
             f"groups must have one value for each of the {table.n_input_rows} rows, not shape "
             f"{np.shape(groups)}"
         )
-    codes = pd.factorize(np.asarray(groups, object) if isinstance(groups, list) else np.asarray(groups))[0]
+    codes, names = pd.factorize(
+        np.asarray(groups, object) if isinstance(groups, list) else np.asarray(groups)
+    )
     if (codes < 0).any():
         raise InputError(f"groups is missing in {describe_row(table.index, int(codes.argmin()))}")
-    return codes
+    return codes, names

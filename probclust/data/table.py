@@ -41,6 +41,7 @@ class Table:
     """Padded like the buffer."""
     uncounted_context: Context = field(default_factory=Context)
     covariate_layout: Any = None
+    group_names: Any = None
     _memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property

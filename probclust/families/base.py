@@ -114,6 +114,11 @@ class Components(ABC):
         """The statistics of two sets of rows together, the new ones being `share` of each cluster."""
         return mix(old, new, share)
 
+    @property
+    def densities(self) -> list[Any]:
+        """The `Density` of each family, where components are derived from `prior` and `likelihood`."""
+        return []
+
     def roughly(self) -> "Components":
         """The same components, allowed to pass over float32 data in float32."""
         return self

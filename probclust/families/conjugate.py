@@ -86,6 +86,10 @@ class Conjugates(Components):
         density = Conjugacy(family, table, with_prior=need == "posterior")
         return Conjugates(density.typical, density)
 
+    @property
+    def densities(self) -> list[Density]:
+        return [self.density]
+
     def width(self, slots: int) -> int:
         return slots * self.density.d + self.density.length
 

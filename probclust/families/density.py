@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -37,6 +38,21 @@ class Parameter(NamedTuple):
     """Which unconstrained elements are logs or log odds, and so have no units."""
 
 
+def wrap(angles: Any) -> Any:
+    return (angles + np.pi) % (2 * np.pi) - np.pi
+
+
+class _Winding(IdentityTransform):
+    """From the line onto the circle, so that a parameter can pass through ±π."""
+
+    def __call__(self, x: Any) -> Any:
+        return wrap(x)
+
+
+def bijector(support: Any) -> Any:
+    return _Winding() if support is constraints.circular else biject_to(support)
+
+
 def resolve(distribution: Any, earlier: Values) -> Any:
     """A parameter's distribution, which may depend on earlier parameters, with its batch as its event."""
     distribution = distribution if isinstance(distribution, dist.Distribution) else distribution(earlier)
@@ -66,8 +82,8 @@ class Density:
     def __init__(self, family: Family, table: Table, with_prior: bool):
         self.family, self.name, self.with_prior = family, type(family).__name__, with_prior
         self.d, self._flat, self._covariates = table.n_columns, table.flat, table.covariate_layout
-        self.uses_covariates = takes_covariates(family.likelihood)
-        if self.uses_covariates and self._covariates is None:
+        arguments = list(inspect.signature(family.likelihood).parameters.values())
+        if len(arguments) > 1 and arguments[1].default is arguments[1].empty and self._covariates is None:
             raise InputError(
                 f"{self.name}.likelihood takes covariates, but none were given: pass covariates="
             )
@@ -127,7 +143,10 @@ class Density:
                 "and jnp.where in place of `if`"
             ) from error
         except Exception as error:
-            raise InputError(f"{self.name}.{method} raised {type(error).__name__}: {error}") from error
+            hint = ". Covariates are floats: use .astype(int)" * (
+                self._covariates is not None and "integer" in str(error)
+            )
+            raise InputError(f"{self.name}.{method} raised {type(error).__name__}: {error}{hint}") from error
 
     def _add_parameter(self, name: str) -> np.ndarray:
         given = self.priors[name]
@@ -141,7 +160,7 @@ class Density:
             )
         shape = tuple(prior.shape())
         try:
-            transform = biject_to(prior.support)
+            transform = bijector(prior.support)
         except NotImplementedError:
             raise InputError(
                 f"the prior of {name!r} in {self.name}, {type(prior).__name__}, has no bijector to the real "
@@ -170,6 +189,7 @@ class Density:
                     f"not {type(likelihood).__name__}"
                 )
             self.row_shape: tuple[int, ...] = tuple(likelihood.shape())
+            self.support = re.sub(r"\w*Tracer\w*(<[^>]*>|\([^)]*\))", "a parameter", str(likelihood.support))
             self.discrete: bool = likelihood.support is not None and likelihood.support.is_discrete
             if math.prod(self.row_shape) != self.d:
                 raise InputError(
@@ -180,6 +200,20 @@ class Density:
 
         with self.blaming("likelihood"):
             jax.eval_shape(inspect_likelihood, self.typical, self.example[1])
+
+    @property
+    def angles(self) -> set[str]:
+        return {one.name for one in self.parameters if one.support is constraints.circular}
+
+    def at_edge(self, free: np.ndarray) -> bool:
+        """Whether a bounded parameter is as near its bound as a float can tell."""
+        return any(
+            (
+                np.abs(free[one.span]) * one.logarithmic.ravel()
+                > (200 if one.support is constraints.positive else 33)
+            ).any()
+            for one in self.parameters
+        )
 
     def init(self, table: Table, rows: np.ndarray) -> np.ndarray | None:
         """The family's own start for these rows, unconstrained; None if that is on a bound or undefined."""
@@ -201,7 +235,7 @@ class Density:
 
     def call(self, method: Callable[..., Any], first: Any, covariates: Any) -> Any:
         """Call a family's method, with the covariates by name or position if it takes them."""
-        if not takes_covariates(method):
+        if self._covariates is None or not takes_covariates(method):
             return method(first)
         if self._covariates.flat:
             return method(first, covariates[..., 0])
@@ -222,18 +256,19 @@ class Density:
             return likelihood.log_prob(row).sum()
         if likelihood.support is constraints.simplex:  # shares that were rounded when they were saved
             row = jnp.where(jnp.abs(row.sum() - 1) <= 0.005 * self.d, row / row.sum(), row)
+        if likelihood.support is constraints.circular:
+            row = wrap(row)
         log_density = likelihood.log_prob(row.astype(jnp.int64) if self.discrete else row).sum()
         return jnp.where(jnp.all(likelihood.support.check(row)), log_density, -np.inf)
 
     def constrain(self, free: Float[Array, " size"]) -> Values:
         return {
-            one.name: biject_to(one.support)(free[one.span].reshape(one.free_shape))
-            for one in self.parameters
+            one.name: bijector(one.support)(free[one.span].reshape(one.free_shape)) for one in self.parameters
         }
 
     def unconstrain(self, values: Values) -> Float[Array, " size"]:
         parts = [
-            biject_to(one.support).inv(jnp.asarray(values[one.name], jnp.float64)) for one in self.parameters
+            bijector(one.support).inv(jnp.asarray(values[one.name], jnp.float64)) for one in self.parameters
         ]
         return jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, parts)])
 
@@ -243,7 +278,7 @@ class Density:
         for one in self.parameters:
             value, count = values[one.name], math.prod(one.free_shape)
             prior = resolve(self.priors[one.name], values).log_prob(value)
-            jacobian = biject_to(one.support).log_abs_det_jacobian(
+            jacobian = bijector(one.support).log_abs_det_jacobian(
                 free[one.span].reshape(one.free_shape), value
             )
             for parts, term in ((priors, prior), (jacobians, jacobian)):
@@ -267,6 +302,10 @@ def _centre_and_spread(
     centre, spread = moment("mean"), np.ones(free_shape)
     if not (np.isfinite(centre).all() and np.all(prior.support.check(centre))):
         centre = np.asarray(transform(np.zeros(free_shape)))
-    if unbounded and np.isfinite(variance := moment("variance")).all():
+    if (
+        unbounded
+        and prior.support is not constraints.circular
+        and np.isfinite(variance := moment("variance")).all()
+    ):
         spread = np.sqrt(variance)
     return centre, spread

@@ -49,10 +49,13 @@ def draw_rows(
 ) -> np.ndarray:
     """One row from each of the given clusters."""
     covariates = None if covariates is None else sealed(covariates)
-    try:
-        rows = _draw_rows(density, values, padded(labels), covariates, rng.integers(2**62))
-    except NotImplementedError:
-        raise InputError(f"the distribution that {density.name}.likelihood returns cannot sample") from None
+    with density.blaming("likelihood"):
+        try:
+            rows = _draw_rows(density, values, padded(labels), covariates, rng.integers(2**62))
+        except NotImplementedError:
+            raise InputError(
+                f"the distribution that {density.name}.likelihood returns cannot sample"
+            ) from None
     return np.array(rows, np.float64)[: len(labels)]
 
 
@@ -113,6 +116,10 @@ class Densities(Components):
         order = np.argsort([slot for kind in self.kinds for slot in kind.slots])
         return jax.tree.map(lambda *arrays: jnp.concatenate(arrays)[order], *parts)
 
+    @property
+    def densities(self) -> list[Density]:
+        return [kind.density for kind in self.kinds]
+
     def width(self, slots: int) -> int:
         return slots * (min(self.size, FORWARD_UP_TO) + 2) + self.kinds[0].density.d
 
@@ -135,6 +142,14 @@ class Densities(Components):
         """The Gaussian rules, with a cluster's mean log-likelihood standing in for its thinness."""
         density, own = self.kinds[0].density, self.own_parameters[: len(sizes)]
         d, present = density.d, sizes > 1e-6
+        edges = (
+            kind.density.at_edge(params[slot])
+            for kind in self.kinds
+            for slot in kind.slots
+            if slot < len(sizes)
+        )
+        if density.with_prior and any(edges):
+            return "a parameter on a bound where its prior's density is infinite, so that there is no mode"
         if density.with_prior or density.discrete:
             return ""
         if (small := sizes < own / d - 0.5).any():

@@ -59,3 +59,13 @@ def within_cluster_variance(table: Table, k: int) -> np.ndarray:
         return (MAD_TO_SD * np.where(typical > 1e-9, typical, 0.1) * scales_of(table).spread) ** 2
 
     return table.remember(("within", k), measure)
+
+
+def evident_clusters(table: Table, most: int) -> int:
+    """A rough count of the clusters that are tighter than slices of one, which have 1/k of its volume."""
+
+    def log_volume(k: int) -> float:
+        variances = within_cluster_variance(table, k)
+        return np.log(variances[variances > 0]).sum() / 2 + 1.3 * np.log(k)
+
+    return min((k for k in (1, 2, 3, 4, 6, 8, 12, 16, 24) if k <= most), key=log_volume)

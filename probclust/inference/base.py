@@ -69,6 +69,19 @@ class Draws:
         moments = named(self.means, 1), named(self.deviations, 1)
         return Draws(params, self.stride, named(self.named, 2), *moments, self.sampler, self.trusted)
 
+    def of_first(self, k: int) -> "Draws":
+        """With named draws of k clusters only, whose weights are rescaled to add up to 1."""
+        named = {name: values[:, :, :k] for name, values in self.named.items()}
+        if "weights" not in named or self.named["weights"].shape[2] == k:
+            return replace(self, named=named)
+        weights = named["weights"] / named["weights"].sum(axis=-1, keepdims=True)
+        return replace(
+            self,
+            named=named | {"weights": weights},
+            means={**self.means, "weights": weights.mean(axis=1)},
+            deviations={**self.deviations, "weights": weights.std(axis=1)},
+        )
+
     def thinned(self, count: int) -> Params:
         """At most `count` draws of the trusted chains, evenly spaced, along one axis."""
         length = len(jax.tree.leaves(self.params)[0][0])

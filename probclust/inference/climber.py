@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -48,6 +48,8 @@ class Climber(ABC):
     """Steps are plain until one gains less than this, per row."""
     flaws: list[str] = field(default_factory=list)
     """Why runs were rejected."""
+
+    degeneracy: ClassVar[str] = "a singular cluster"
 
     def __post_init__(self) -> None:
         self.blocks: Blocks = self.structure.blocks(self.table)
@@ -97,7 +99,7 @@ class Climber(ABC):
     def sound(self, attempt: Attempt, finished: bool = True) -> bool:
         """Whether a run has not collapsed. Of an unfinished one, only whether it is not singular."""
         run = attempt.run
-        flaw = "a singular cluster" if run.gauges.status == Status.DEGENERATE else ""
+        flaw = self.degeneracy if run.gauges.status == Status.DEGENERATE else ""
         if finished and self.hard and not self.structure.always_hard and not flaw:
             flaw = (
                 "" if run.statistics(self.structure).shares[: self.structure.k].all() else "an empty cluster"

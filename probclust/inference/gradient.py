@@ -83,6 +83,8 @@ def _follow_batches(
 class GradientClimber(Climber):
     structure: DifferentiableMixture
 
+    degeneracy = "a likelihood that grows without bound, or is largest at the edge of its support"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self.geometry = Geometry(self.structure)

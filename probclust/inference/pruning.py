@@ -26,6 +26,7 @@ Rows = Int[Array, " room"]
 
 _PICKING_COST = 2500  # in the units of `row_cost`: to find a row, fetch it and put its result back
 _LEAST_INERTIA_SHARE = 1e-6  # below this share of the squared lengths, their difference has too few digits
+_AT_REST = 1e-14  # centres that move less are only being rounded
 _GLANCE = 512
 
 
@@ -194,14 +195,16 @@ class PrunedSweeper:
         self._most_stale = centres.row_cost() / (1.2 * centres.row_cost() + _PICKING_COST)
         centres, blocks = jax.device_put((centres, blocks))
         self._shards = parallel_map(lambda span: _Shard(centres, blocks, span, room, n_rows), spans)
+        self._scored = False
         self._mean: np.ndarray | None = None
 
     def __call__(self, params: CentreParams, given: np.ndarray | None) -> CentreSums:
         mean = np.asarray(params.mean)
         if given is not None:
             parallel_map(lambda shard: shard.impose(given), self._shards)
-        else:
-            used: np.ndarray = self._margins_used(mean).astype(self._shards[0].centres.precision)
+        elif (moves := self._margins_used(mean)).max() > _AT_REST or not self._scored:
+            used: np.ndarray = moves.astype(self._shards[0].centres.precision)
+            self._scored = True
             parallel_map(lambda shard: shard.relabel(params, used, self._most_stale), self._shards)
         self._mean = mean
         sizes, totals = add([shard.sums for shard in self._shards])

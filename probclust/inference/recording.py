@@ -37,6 +37,7 @@ class Recorder:
 
     def __init__(self, structure: Structure, example: Params, total: int, keep: Sequence[str] | None):
         self.structure = structure
+        self._angles = {name for density in structure.densities for name in density.angles}
         described = structure.describe(jax.tree.map(lambda leaf: leaf[None], example))
         if unknown := set(keep or ()) - set(described):
             raise InputError(f"keep names {unknown.pop()!r}, but the parameters are {', '.join(described)}")
@@ -63,6 +64,8 @@ class Recorder:
             whole[:count, :k] = orders
             draws = jax.tree.map(lambda leaf: leaf[np.arange(len(whole))[:, None], whole], draws)
         for name, values in self.structure.describe(draws).items():
+            if name in self._angles:  # unwound around the mode, so that means and intervals can span ±π
+                values = values - 2 * np.pi * np.round((values - self.origin[name]) / (2 * np.pi))
             deviations = values[:count] - self.origin[name]
             self.moments[name] += deviations.sum(axis=0), (deviations**2).sum(axis=0)
             self.named.get(name, []).append(values[:count])

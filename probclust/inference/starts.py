@@ -40,7 +40,7 @@ def fresh_partitions(
 ) -> list[tuple[np.ndarray, int]]:
     """`count` k-means++ partitions, shared between `spaces`: each distinct one, and how often it came up.
 
-    Lloyd steps follow in whitened space and, to `polish`, in the others too.
+    Lloyd steps follow in whitened space and, to `polish`, in scaled space too.
     """
 
     def draw() -> list[tuple[np.ndarray, int]]:
@@ -54,7 +54,11 @@ def fresh_partitions(
                 ):
                     labels = _by_first_appearance(
                         refine(
-                            points, table.weights, labels, k, _LLOYD_STEPS * (polish or space == "whitened")
+                            points,
+                            table.weights,
+                            labels,
+                            k,
+                            _LLOYD_STEPS * (space == "whitened" or (polish and space == "scaled")),
                         ),
                         k,
                     )

@@ -24,9 +24,10 @@ def require_possible_rows(structure: Structure, params: Params, table: Table) ->
         first = int(bad.argmax())
         where = name_row(table, first) + (f" and {bad.sum() - 1} more" if bad.sum() > 1 else "")
         if log_density[first] == -np.inf:
+            supports = " or ".join(dict.fromkeys(density.support for density in structure.densities))
             raise InputError(
-                f"{where}: outside the support of the likelihood. If its support depends on the parameters, "
-                "give the family an init"
+                f"{where}: outside the support of the likelihood, {supports}"
+                + ". Give the family an init that covers every row" * ("a parameter" in supports)
             )
         raise InputError(
             f"the likelihood's log density is NaN or infinite at the start for {where}. "

@@ -119,6 +119,11 @@ class Structure(ABC):
         """Which clusters have no parameters, and so no place for a start to put them."""
         return np.zeros(self.k, bool)
 
+    @property
+    def densities(self) -> list[Any]:
+        """The `Density` of each family that is given by `prior` and `likelihood`."""
+        return []
+
     def roughly(self) -> "Structure":
         """The same structure, allowed to pass over float32 data in float32."""
         return self

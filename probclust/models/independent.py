@@ -123,6 +123,10 @@ class MixtureStructure(Structure):
         responsibilities, objective, _ = _apply(rule, scores, params.log_weights, block)
         return (np.arange(self.slots, dtype=float) @ responsibilities).astype(np.int32), objective
 
+    @property
+    def densities(self) -> list[Any]:
+        return self.components.densities
+
     def roughly(self) -> "MixtureStructure":
         return replace(self, components=self.components.roughly())
 

@@ -9,13 +9,12 @@ from probclust.data.columns import Layout
 from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.families.base import Family, Need
+from probclust.geometry.spaces import evident_clusters
 from probclust.models.base import Model
 from probclust.models.independent import MixtureStructure
 from probclust.models.kmeans import Centres, KMeans
 from probclust.models.mixture import Mixture, check_family
 from probclust.models.weights import StickBreaking
-
-_PRIOR_K = 4  # default priors must be the same for every k, or the evidence could not be compared
 
 
 @dataclass(frozen=True)
@@ -48,8 +47,13 @@ class DirichletProcess(Model):
         return replace(structure, weight_prior=StickBreaking(np.float64(self.concentration)))
 
     def finite(self, table: Table, k: int, room: int) -> MixtureStructure:
-        """The mixture of k clusters with this model's prior on each, and a flat one on the weights."""
-        return Mixture(self.family, k).bind(table, "posterior", room, prior_k=_PRIOR_K)
+        """The mixture of k clusters with this model's prior on each, and a flat one on the weights.
+
+        A default prior is the same for every k, or their evidence could not be compared.
+        """
+        return Mixture(self.family, k).bind(
+            table, "posterior", room, prior_k=evident_clusters(table, self.max_k)
+        )
 
 
 @dataclass(frozen=True)

@@ -31,8 +31,8 @@ def to_arviz(structure: Structure, draws: Draws, named: Mapping[str, np.ndarray]
     rows, values = rows if table.counted is None else rows[table.counted], table.values
     unit, units = "row", rows
     if table.context.groups is not None:  # leaving one out must leave out a whole group
-        units, first_rows = np.unique(table.context.groups[: table.n_rows], return_index=True)
-        unit, pointwise = "group", pointwise[..., first_rows]
+        first_rows = np.unique(table.context.groups[: table.n_rows], return_index=True)[1]
+        unit, units, pointwise = "group", table.group_names, pointwise[..., first_rows]
     elif table.frequencies is not None and not (table.frequencies % 1).any():
         repeats = np.repeat(np.arange(table.n_rows), table.frequencies.astype(int))
         pointwise, rows, values = pointwise[..., repeats], np.arange(len(repeats)), values[repeats]

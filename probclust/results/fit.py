@@ -155,11 +155,11 @@ class Fit:
     @property
     def n_parameters(self) -> int:
         structure = self._mixture("n_parameters")
-        return (
-            (structure.n_parameters() + 1) * self.k // int(structure.k) - 1
-            if self.k < structure.k
-            else structure.n_parameters()
-        )
+        if self._solution.n_clusters is not None:
+            raise NotAvailableError(
+                "k varies between the draws, so there is no count of parameters and no BIC"
+            )
+        return structure.n_parameters()
 
     @property
     def bic(self) -> float:
@@ -211,14 +211,12 @@ class Fit:
     @property
     def draws(self) -> dict[str, np.ndarray]:
         """Chains x draws x k x ... for `weights` and each parameter that was kept, relabelled."""
-        named = {name: values[:, :, : self.k] for name, values in self._posterior("draws").named.items()}
-        if "weights" in named and self.k < self._solution.structure.k:
-            named["weights"] = named["weights"] / named["weights"].sum(axis=-1, keepdims=True)
+        named = self._posterior("draws").of_first(self.k).named
         return {name: _frozen(values) for name, values in named.items()}
 
     def intervals(self, level: float = 0.95) -> "pd.DataFrame":
         """The mean, SD and central credible interval of each parameter; under MCMC, R-hat and ESS too."""
-        draws = self._posterior("intervals")
+        draws = self._posterior("intervals").of_first(self.k)
         return interval_table(draws, self.k, self.columns, level, chains=bool(draws.sampler))
 
     @property

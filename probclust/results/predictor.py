@@ -74,7 +74,7 @@ class Predictor:
         (values,) = self.scores(table, output)
         if not self.solution.structure.runs_in_numpy and output != "log_density":
             impossible = (
-                values < 0 if output == "labels" else np.isnan(values.reshape(len(values), -1)[:, :1])
+                values < 0 if output == "labels" else np.isnan(values if values.ndim == 1 else values[:, 0])
             )
             if impossible.any():
                 raise InputError(

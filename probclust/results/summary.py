@@ -47,6 +47,8 @@ def summarise(fit: "Fit") -> str:
 
 
 def _scores(fit: "Fit") -> str:
+    if fit._solution.n_clusters is not None:
+        return f"log-likelihood {fit.log_likelihood:.3f}, relative entropy {fit.relative_entropy:.3f}"
     if hasattr(fit, "inertia"):
         return f"inertia {fit.inertia:.7g}"
     return (f"ELBO {fit.elbo:.3f}, " if hasattr(fit, "elbo") else "") + (

@@ -142,7 +142,8 @@ def rank(candidates: Sequence[Candidate], by: str) -> Comparison:
     def judged(candidate: Candidate) -> Candidate:
         fit, reason = candidate.fit, candidate.not_ranked
         if fit is not None and not hasattr(fit, by):
-            reason = f"{type(fit.model).__name__} has no likelihood, so no {by.upper()}"
+            lack = "fixed k" if hasattr(fit, "log_likelihood") else "likelihood"
+            reason = f"{type(fit.model).__name__} has no {lack}, so no {by.upper()}"
         elif fit is not None and fit.estimator != standard:
             reason = f"a {fit.estimator} fit is not ranked against {standard} fits"
             if fit.collapse:
