@@ -22,7 +22,7 @@ from probclust.models.kmeans import KMeans
 from probclust.models.unbounded import DirichletProcess, DPMeans
 from probclust.results.fit import Fit
 from probclust.results.predictor import in_canonical_order
-from probclust.runtime import scope
+from probclust.runtime import programs, scope
 
 _SOFT_INIT_CELLS = 2**25  # beyond this an earlier fit gives its labels, so that rows x k is not held
 
@@ -87,6 +87,7 @@ def fit_table(
     """`fit` on checked arguments, in a program with room for `room` clusters."""
     engine = engine or (Gibbs() if isinstance(model, DirichletProcess) else EM())
     model.check_context(table)
+    programs.trim()
     with scope():
         used, layout = model.choose_columns(table)
         start = None if init is None else _start(init, model, table, used, layout)

@@ -3,6 +3,7 @@
 import contextvars
 import dataclasses
 import functools
+import gc
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -27,6 +28,8 @@ _CPU_OPTIONS = {
 
 _QUIET_PRODUCT = 2**18  # multiplications; OpenBLAS keeps to one thread up to here
 
+_MOST_PROGRAMS = 60
+
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _helpers = ThreadPoolExecutor(max(CORES - 1, 1), thread_name_prefix="probclust")
 _stop_signals: contextvars.ContextVar[tuple[threading.Event, ...]] = contextvars.ContextVar(
@@ -46,18 +49,45 @@ def scope() -> Iterator[None]:
         yield
 
 
+class _Programs:
+    """The compiled functions, which are dropped when they hold too many programs.
+
+    A program maps several hundred regions of memory, and Linux ends a process that has 65,530.
+    """
+
+    def __init__(self) -> None:
+        self.functions: dict[Any, Callable[..., Any]] = {}
+        self.count = 0
+
+    def forget(self) -> None:
+        self.functions, self.count = {}, 0
+        gc.collect()
+
+    def trim(self) -> None:
+        if self.count > _MOST_PROGRAMS:
+            self.forget()
+
+
+programs = _Programs()
+
+
 def compiled(**jit_arguments: Any) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """`jax.jit` with the compiler options of the back end, which is not started until the first call."""
 
     def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
-        @functools.cache
         def jitted() -> Callable[..., Result]:
+            def counted(*arguments: Any) -> Result:
+                programs.count += 1
+                return function(*arguments)
+
+            counted.__name__ = function.__name__
             options = _CPU_OPTIONS if jax.default_backend() == "cpu" else {}
-            return jax.jit(function, compiler_options=options, **jit_arguments)
+            return jax.jit(counted, compiler_options=options, **jit_arguments)
 
         @functools.wraps(function)
         def call(*arguments: Any) -> Result:
-            return jitted()(*arguments)
+            functions = programs.functions
+            return (functions.get(call) or functions.setdefault(call, jitted()))(*arguments)
 
         return call
 

@@ -10,6 +10,7 @@ from scipy import optimize, stats
 from support import NAMES, ROOT, blobs, compilations, from_gallery, measurements, planted, same_partition
 
 import probclust as pc
+from probclust.runtime import programs
 
 COUNTS = np.random.default_rng(0).poisson(np.repeat([2, 11], [120, 80]))
 
@@ -112,6 +113,7 @@ def test_a_family_that_changed_is_not_run_from_an_old_program():
         def likelihood(self, params):
             return dist.Poisson(params["rate"] + self.offset.sum())
 
+    programs.forget()
     mine = Shifted(jnp.zeros(40))
     first = pc.fit(pc.Mixture(mine, 1), COUNTS)
     with compilations() as seen:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +21,7 @@ from probclust.inference import schedules
 @pytest.mark.quick
 @pytest.mark.parametrize("covariances", [["full"], ["full", "tied", "diag", "spherical"]])
 def test_a_sweep_compiles_once_for_each_covariance_at_most(covariances):
-    jax.clear_caches()
+    runtime.programs.forget()
     with compilations() as seen:
         pc.select(pc.GMM, planted(200, 3, 3)[0], k=range(1, 13), covariance=covariances).best.to_frame()
     assert 1 <= len(seen) <= len(covariances)
@@ -30,13 +31,25 @@ def test_a_sweep_compiles_once_for_each_covariance_at_most(covariances):
 @pytest.mark.parametrize(("rows", "ks"), [(300, (2, 9)), (90_000, (6, 8))])
 def test_another_seed_k_or_nearby_size_compiles_nothing(make_model, rows, ks):
     x = planted(rows, 4, 5)[0]
-    jax.clear_caches()
+    runtime.programs.forget()
     with compilations() as first:
         pc.fit(make_model(ks[0]), x).to_frame()
     with compilations() as later:
         pc.fit(make_model(ks[1]), x[: rows * 99 // 100], seed=5).to_frame()
     assert first
     assert later == []
+
+
+@pytest.mark.quick
+@pytest.mark.skipif(sys.platform != "linux", reason="counts the regions in /proc")
+def test_old_programs_are_let_go(monkeypatch):
+    runtime.programs.forget()
+    monkeypatch.setattr(runtime, "_MOST_PROGRAMS", 1)
+    regions = []
+    for columns in range(2, 8):
+        pc.fit(pc.GMM(2), planted(100, columns, 2)[0])
+        regions.append(len(Path("/proc/self/maps").read_text().splitlines()))
+    assert regions[-1] - regions[1] < (regions[1] - regions[0]) / 2
 
 
 @pytest.mark.quick

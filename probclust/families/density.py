@@ -205,7 +205,7 @@ class Density:
     def angles(self) -> set[str]:
         return {one.name for one in self.parameters if one.support is constraints.circular}
 
-    def at_edge(self, free: np.ndarray) -> bool:
+    def at_edge(self, free: Any) -> bool:
         """Whether a bounded parameter is as near its bound as a float can tell."""
         return any(
             (

@@ -46,6 +46,10 @@ def within_cluster_variance(table: Table, k: int) -> np.ndarray:
         rows = glance(table)
         values, same = np.unique(table.values[rows], axis=0, return_inverse=True)
         points, weights = embed(table, "scaled", values), np.bincount(same.ravel(), table.weights[rows])
+        # A column's typical density bounds the answer, also where the partition below does not follow it.
+        steps = np.arange(1, 4 * k) / (4 * k)
+        gaps = np.diff(np.quantile(points, steps, axis=0, weights=weights, method="inverted_cdf"), axis=0)
+        bound = np.median(gaps, axis=0) * 4 * k / 3
         # Clipped, so that the centres are not spent on outliers.
         points = np.clip(
             points, *np.quantile(points, [0.1, 0.9], axis=0, weights=weights, method="inverted_cdf")
@@ -55,6 +59,7 @@ def within_cluster_variance(table: Table, k: int) -> np.ndarray:
         labels = refine(points, weights, labels, count, steps=5)
         residuals = np.abs(points - cluster_means(points, weights, labels, count)[1][labels])
         typical = np.quantile(residuals, 0.5, axis=0, weights=weights, method="inverted_cdf")
+        typical = np.where(bound > 1e-9, np.minimum(typical, bound), typical)
         # With ties the typical residual is nothing: then let a cluster have a tenth of the column's spread.
         return (MAD_TO_SD * np.where(typical > 1e-9, typical, 0.1) * scales_of(table).spread) ** 2
 

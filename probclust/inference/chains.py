@@ -25,7 +25,7 @@ from probclust.inference.schedules import to_host
 from probclust.models.base import Structure
 from probclust.runtime import compiled, parallel_map
 
-RIVAL_GAP = 3.0
+RIVAL_GAP = 5.0
 """Nats. A maximum this close to the best may hold real mass, so a chain starts there."""
 _CHAIN_COST = 2e10  # by default a chain is longer than 1000 draws while it takes under a second
 _STEP_COST = 1e6

@@ -258,7 +258,7 @@ class GradientClimber(Climber):
         Farther out, densities drown in rounding and nothing can pull it back.
         """
         pull = np.maximum(np.abs(point.gradient), self.geometry.information(point.sums))
-        pull *= self.structure.k / self.table.n
+        pull = pull * self.structure.k / self.table.n
         limits = np.select([pull < max(0.1 * tol, 2e-8), pull < 1e-5], [0, 1], np.inf)
         return np.where(self.geometry.logarithmic, limits, np.inf)
 

@@ -22,7 +22,7 @@ from probclust.results.export import to_arviz
 from probclust.results.partitions import co_clustering, least_variation
 from probclust.results.predictor import Predictor, one_hot
 from probclust.results.summary import summarise
-from probclust.runtime import scope
+from probclust.runtime import programs, scope
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -303,6 +303,7 @@ class Fit:
 
     def _read(self, new: Any, covariates: Any, groups: Any = None) -> Table:
         self._check_covariates(covariates)
+        programs.trim()
         return with_context(self._layout.read(new), covariates, groups, self._table.covariate_layout)
 
     def _check_covariates(self, covariates: Any) -> None:
