@@ -87,7 +87,7 @@ def fit_table(
     """`fit` on checked arguments, in a program with room for `room` clusters."""
     engine = engine or (Gibbs() if isinstance(model, DirichletProcess) else EM())
     model.check_context(table)
-    programs.trim()
+    programs.review()
     with scope():
         used, layout = model.choose_columns(table)
         start = None if init is None else _start(init, model, table, used, layout)

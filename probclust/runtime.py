@@ -57,15 +57,19 @@ class _Programs:
 
     def __init__(self) -> None:
         self.functions: dict[Any, Callable[..., Any]] = {}
-        self.count = 0
+        self.count, self.due = 0, False
 
     def forget(self) -> None:
-        self.functions, self.count = {}, 0
+        self.functions, self.count, self.due = {}, 0, False
         gc.collect()
 
-    def trim(self) -> None:
-        if self.count > _MOST_PROGRAMS:
-            self.forget()
+    def review(self) -> None:
+        """At the start of a public call. They go only if it needs a new one, so that a repeat stays warm."""
+        self.due = self.count > _MOST_PROGRAMS
+
+
+class _TooManyProgramsError(Exception):
+    pass
 
 
 programs = _Programs()
@@ -77,6 +81,8 @@ def compiled(**jit_arguments: Any) -> Callable[[Callable[..., Result]], Callable
     def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
         def jitted() -> Callable[..., Result]:
             def counted(*arguments: Any) -> Result:
+                if programs.due:
+                    raise _TooManyProgramsError
                 programs.count += 1
                 return function(*arguments)
 
@@ -87,7 +93,11 @@ def compiled(**jit_arguments: Any) -> Callable[[Callable[..., Result]], Callable
         @functools.wraps(function)
         def call(*arguments: Any) -> Result:
             functions = programs.functions
-            return (functions.get(call) or functions.setdefault(call, jitted()))(*arguments)
+            try:
+                return (functions.get(call) or functions.setdefault(call, jitted()))(*arguments)
+            except _TooManyProgramsError:
+                programs.forget()
+            return call(*arguments)
 
         return call
 

@@ -49,6 +49,10 @@ def test_old_programs_are_let_go(monkeypatch):
     for columns in range(2, 8):
         pc.fit(pc.GMM(2), planted(100, columns, 2)[0])
         regions.append(len(Path("/proc/self/maps").read_text().splitlines()))
+    monkeypatch.setattr(runtime, "_MOST_PROGRAMS", 0)
+    with compilations() as seen:
+        pc.fit(pc.GMM(2), planted(100, columns, 2)[0])
+    assert seen == []
     assert regions[-1] - regions[1] < (regions[1] - regions[0]) / 2
 
 

@@ -303,7 +303,7 @@ class Fit:
 
     def _read(self, new: Any, covariates: Any, groups: Any = None) -> Table:
         self._check_covariates(covariates)
-        programs.trim()
+        programs.review()
         return with_context(self._layout.read(new), covariates, groups, self._table.covariate_layout)
 
     def _check_covariates(self, covariates: Any) -> None:
