@@ -7,10 +7,22 @@ if TYPE_CHECKING:
     from probclust import testing as testing
     from probclust.api import fit as fit
     from probclust.errors import InputError as InputError
+    from probclust.families.auto import Auto as Auto
     from probclust.families.base import Family as Family
+    from probclust.families.beta import Beta as Beta
+    from probclust.families.binomial import Bernoulli as Bernoulli
+    from probclust.families.binomial import Binomial as Binomial
+    from probclust.families.categorical import Categorical as Categorical
+    from probclust.families.columns import Columns as Columns
+    from probclust.families.gamma import Gamma as Gamma
     from probclust.families.gaussian import Gaussian as Gaussian
+    from probclust.families.multinomial import Multinomial as Multinomial
+    from probclust.families.negative_binomial import NegativeBinomial as NegativeBinomial
     from probclust.families.poisson import Poisson as Poisson
+    from probclust.families.regression import Regression as Regression
+    from probclust.families.student import StudentT as StudentT
     from probclust.families.uniform import Uniform as Uniform
+    from probclust.families.von_mises_fisher import VonMisesFisher as VonMisesFisher
     from probclust.inference.base import Engine as Engine
     from probclust.inference.em import EM as EM
     from probclust.inference.gibbs import Gibbs as Gibbs
@@ -22,7 +34,9 @@ if TYPE_CHECKING:
     from probclust.models.mixture import Mixture as Mixture
     from probclust.models.unbounded import DirichletProcess as DirichletProcess
     from probclust.models.unbounded import DPMeans as DPMeans
+    from probclust.results.archive import load as load
     from probclust.results.fit import Fit as Fit
+    from probclust.results.segments import Segments as Segments
     from probclust.selection.comparison import Comparison as Comparison
     from probclust.selection.comparison import compare as compare
     from probclust.selection.sweep import select as select
@@ -33,6 +47,19 @@ __version__ = "0.1.0"
 _HOMES = {
     "api": ["fit"],
     "errors": ["InputError"],
+    "families.auto": ["Auto"],
+    "families.beta": ["Beta"],
+    "families.binomial": ["Bernoulli", "Binomial"],
+    "families.categorical": ["Categorical"],
+    "families.columns": ["Columns"],
+    "families.gamma": ["Gamma"],
+    "families.multinomial": ["Multinomial"],
+    "families.negative_binomial": ["NegativeBinomial"],
+    "families.regression": ["Regression"],
+    "families.student": ["StudentT"],
+    "families.von_mises_fisher": ["VonMisesFisher"],
+    "results.archive": ["load"],
+    "results.segments": ["Segments"],
     "families.base": ["Family"],
     "families.gaussian": ["Gaussian"],
     "inference.em": ["EM"],

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from probclust.data.arguments import read_seed
-from probclust.data.columns import Layout
-from probclust.data.context import with_context
+from probclust.data.context import read_table
 from probclust.data.init import read_init
+from probclust.data.layout import Layout
 from probclust.data.sources import numeric_array, open_source
-from probclust.data.table import Table, read_table
+from probclust.data.table import Table
 from probclust.errors import InputError
-from probclust.geometry.seeding import nearest_centre
-from probclust.geometry.spaces import Space, embed
+from probclust.geometry.seeding import distances_to
+from probclust.geometry.spaces import standardised
 from probclust.inference.base import Engine, Problem, Solution
 from probclust.inference.em import EM
 from probclust.inference.gibbs import Gibbs
@@ -36,6 +36,8 @@ def fit(
     init: Any = None,
     progress: bool | None = None,
     frequencies: Any = None,
+    sampling_weights: Any = None,
+    known_labels: Any = None,
     covariates: Any = None,
     groups: Any = None,
 ) -> Fit:
@@ -43,14 +45,17 @@ def fit(
 
     Args:
         model: such as `GMM(3)` or `KMeans(3)`.
-        data: rows x columns, as a NumPy or JAX array or a pandas or polars frame. It is copied.
+        data: rows x columns, as an array, a sparse matrix, or a pandas or polars frame. It is copied.
         engine: by default `EM()`, and `Gibbs()` for a `DirichletProcess`.
         seed: an int or a JAX key. One seed gives one result, on one machine and version.
         init: a label for each row, rows x k responsibilities, k x columns centres, or an earlier `Fit`.
             It means one run, which begins with the parameter step.
         progress: whether to draw a bar. By default, only for slow fits in a terminal or notebook.
         frequencies: how often each row occurs.
-        covariates: an array or frame with a row for each of the data's, for a likelihood that takes them.
+        sampling_weights: survey weights. They are rescaled to mean 1, and scores become pseudo-likelihoods.
+        known_labels: each row's class, or -1 or a missing value where it is not known.
+        covariates: an array or frame with a row for each of the data's, for `Regression`, `trials`,
+            `membership` or a likelihood that takes them.
         groups: a value for each row. Rows with the same one share one label.
 
     Raises:
@@ -58,7 +63,7 @@ def fit(
     """
     check_model(model)
     engine, seed = check_engine(engine), read_seed(seed)
-    table = with_context(read_table(data, frequencies), covariates, groups)
+    table = read_table(data, frequencies, covariates, groups, sampling_weights, known_labels)
     with Progress(progress, str(model)) as bar:
         return fit_table(model, table, engine, seed, init, bar, model.most_clusters)
 
@@ -86,17 +91,16 @@ def fit_table(
 ) -> Fit:
     """`fit` on checked arguments, in a program with room for `room` clusters."""
     engine = engine or (Gibbs() if isinstance(model, DirichletProcess) else EM())
-    model.check_context(table)
     programs.review()
     with scope():
-        used, layout = model.choose_columns(table)
+        settled, used, layout = model.prepare(table)
         start = None if init is None else _start(init, model, table, used, layout)
-        solution = engine.solve(Problem(model, used, room, seed, start, bar))
+        solution = engine.solve(Problem(settled, used, room, seed, start, bar))
         if not isinstance(solution, Solution):
             raise InputError(
                 f"{type(engine).__name__}.solve must return steps.solution(...), not {_name(solution)}"
             )
-        return Fit(model, engine, in_canonical_order(solution), used, layout)
+        return Fit(model, engine, in_canonical_order(solution), used, layout, settled)
 
 
 def _start(init: Any, model: Model, table: Table, used: Table, layout: Layout) -> np.ndarray:
@@ -107,24 +111,27 @@ def _start(init: Any, model: Model, table: Table, used: Table, layout: Layout) -
         if init.k != k:
             raise InputError(f"init is a fit with k = {init.k}, but the model has k = {k}")
         soft = not hard and table.n_rows * k <= _SOFT_INIT_CELLS
-        start = init._predictor.for_counted_rows(
-            init._layout.select(table), "responsibilities" if soft else "labels"
-        )
+        start = init._predictor.for_all_rows(init._select(table), "responsibilities" if soft else "labels")
+        start = start if used.counted is None else start[used.counted]
         return start if soft else start.astype(np.int32)
     if _are_centres(init, table, k):
+        if used.sparse or used.codings:
+            raise InputError("init cannot be centres for sparse or categorical data: give labels")
         if table.index is not None and hasattr(init, "columns"):
             init = np.transpose(open_source(init, table.columns).cells)
         centres = numeric_array("init", init).reshape(k, -1)
         if not np.isfinite(centres).all():
             raise InputError("init has a centre that is not finite")
-        space: Space = "raw" if hard else "scaled"
-        centres = embed(used, space, centres[:, layout.kept])
-        parts = (nearest_centre(embed(used, space, used.values[rows]), centres) for rows in used.chunks())
-        labels = np.concatenate(list(parts))
+        centres = standardised(used, centres[:, layout.kept], hard)
+        parts = (
+            distances_to(centres, standardised(used, used.values[rows], hard)).argmin(axis=0)
+            for rows in used.chunks()
+        )
+        labels = np.concatenate(list(parts)).astype(np.int32)
         if not hard and not (sizes := np.bincount(labels, minlength=k)).all():
             raise InputError(f"centre {sizes.argmin()} of init is the nearest to no row")
         return labels
-    start = read_init(init, table, k)
+    start = read_init(init, used, k)
     return start.argmax(axis=1).astype(np.int32) if start.ndim == 2 and hard else start
 
 

@@ -7,6 +7,7 @@ from support import ROOT
 PARTS = [
     "errors",
     "runtime",
+    "files",
     "data",
     "families",
     "geometry",

@@ -8,7 +8,7 @@ from jax import lax
 from jax.scipy.special import xlogy
 from support import same_partition
 
-from probclust.data.table import read_table
+from probclust.data.context import read_table
 from probclust.inference.climber import ClosedFormClimber
 from probclust.inference.progress import Progress
 from probclust.models.base import Structure

@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> str:
 
     options = ReadOptions.from_arguments(arguments)
     if arguments.out:
-        check_destination(arguments.out, arguments.file)
+        check_destination("--out", arguments.out, arguments.file)
     table = read_table(arguments.file, options)
     measurements = extract_measurements(table, options)
     comparison = pc.select(

@@ -1,10 +1,6 @@
 """Writes the input's rows and the results to CSV, TSV or Parquet, all or nothing."""
 
-import os
-import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import chain, count
 from pathlib import Path
 from typing import TextIO
@@ -18,21 +14,20 @@ from probclust.cli.numerals import Numerals, matches
 from probclust.cli.reading import PARQUET_SUFFIXES
 from probclust.cli.table import Table
 from probclust.errors import InputError
+from probclust.files import draft_of, replacing
 
 BATCH_CELLS = 500_000
 FORMULA_START = r"^[\s\p{Z}]*[=+\-@＝＋－＠]|^[\t\r]"
 
 
-def check_destination(path: Path, source: Path) -> None:
-    """Fails now for what would otherwise fail after the fit."""
-    if path.suffix.lower() not in (".csv", ".tsv", *PARQUET_SUFFIXES):
+def check_destination(option: str, path: Path, *others: Path | None) -> None:
+    """Fails now for what would otherwise fail after the fit. The `others` are files that the run also uses."""
+    if option == "--out" and path.suffix.lower() not in (".csv", ".tsv", *PARQUET_SUFFIXES):
         raise InputError(f"--out {path}: the name must end in .csv, .tsv or .parquet")
-    if path.exists():
-        if path.samefile(source):
-            raise InputError(f"--out {path} is the input file. Choose another name")
-        if not path.is_file() or not os.access(path, os.W_OK):
-            raise InputError(f"cannot write {path}: it is read-only, or not a plain file")
-    with _draft_of(path) as draft:
+    for other in filter(None, others):
+        if path.samefile(other) if path.exists() and other.exists() else path.resolve() == other.resolve():
+            raise InputError(f"{option} {path} is the input file or another output. Choose another name")
+    with draft_of(path) as draft:
         draft.touch()
 
 
@@ -49,28 +44,14 @@ def write_results(
     added = list(results.columns)
     columns = [pa.array(results[name].to_numpy()) for name in results.columns]
     suffix = path.suffix.lower()
-    with _draft_of(path) as draft:
-        if suffix in PARQUET_SUFFIXES:
-            _write_parquet(draft, table, added, columns)
-        else:
-            separator = "\t" if suffix == ".tsv" else ";" if table.separator == ";" else ","
-            with draft.open("w", encoding=encoding, newline="") as file:
-                _write_text(file, table, added, columns, separator, decimal)
-        with draft.open("r+b") as written:
-            os.fsync(written.fileno())
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path.resolve())
-
-
-@contextmanager
-def _draft_of(path: Path) -> Iterator[Path]:
-    """A scratch name on the destination's own file system, where a rename is atomic."""
     try:
-        with tempfile.TemporaryDirectory(dir=path.resolve().parent, prefix=".probclust-") as folder:
-            yield Path(folder) / path.name
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
+        with replacing(path) as draft:
+            if suffix in PARQUET_SUFFIXES:
+                _write_parquet(draft, table, added, columns)
+            else:
+                separator = "\t" if suffix == ".tsv" else ";" if table.separator == ";" else ","
+                with draft.open("w", encoding=encoding, newline="") as file:
+                    _write_text(file, table, added, columns, separator, decimal)
     except (UnicodeError, pa.ArrowException) as error:
         raise InputError(f"cannot write {path}: {error}") from None
 

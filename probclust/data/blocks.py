@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from probclust.data.sparse import is_sparse
 from probclust.runtime import pytree, static
 
 Sums = TypeVar("Sums")
@@ -46,41 +47,64 @@ def padded(rows: np.ndarray, dtype: Any = None, room: int = 0) -> np.ndarray:
     return buffer
 
 
+def sealed(rows: np.ndarray, room: int = 0, dtype: Any = np.float64) -> np.ndarray:
+    return seal(padded(rows, dtype, room), len(rows))
+
+
+def seal(buffer: np.ndarray, n_rows: int) -> np.ndarray:
+    """Fill the last block with a real row: zeros can be outside a family's support."""
+    buffer[n_rows : n_rows + LARGEST_BLOCK] = buffer[0]
+    buffer.flags.writeable = False
+    return buffer
+
+
+def block_size(capacity: int, preferred: int) -> int:
+    size = capacity
+    while size > min(1.4 * preferred, LARGEST_BLOCK) and size % 32 == 0:
+        size //= 2
+    return size
+
+
 class Context(NamedTuple):
     """What is known about rows besides their values."""
 
     covariates: Any = None
     groups: Any = None
-    """Numbered from 0. Grouped rows are never split between blocks."""
+    """Numbered from 0."""
+    copies: Any = None
+    """How many times each row's group counts."""
+    known: Any = None
+    """Each row's cluster, or -1."""
 
 
 class Block(NamedTuple):
-    values: Float[Array, "rows columns"]
+    values: Any
+    """Rows x columns, with NaN in the gaps; or sparse `Entries`."""
     weights: Float[Array, " rows"]
     """Frequencies; 0 for padding."""
     given: Array | None = None
     """Labels (-1 where free) or rows x k responsibilities (0 where free) that replace the model's own."""
     context: Context = Context()
     number: Any = 0
+    key: Any = None
+    """With a key, what is hidden in a row besides its label is drawn; without, it is averaged over."""
 
 
 @pytree
 class Blocks:
-    values: Float[Array, "capacity columns"]
+    values: Any
     weights: Float[Array, " capacity"] | None
     n_rows: Any
     given: Any
     context: Context
     size: int = static()
+    order: Any = None
+    """The order in which `total` takes the rows, where that makes the blocks cheaper."""
+    key: Any = None
 
     @staticmethod
-    def of(
-        values: np.ndarray, weights: np.ndarray | None, context: Context, n_rows: int, preferred_size: int
-    ) -> "Blocks":
-        """Share padded buffers with JAX, in blocks of about `preferred_size` rows."""
-        size = len(values)
-        while context.groups is None and size > min(1.4 * preferred_size, LARGEST_BLOCK) and size % 32 == 0:
-            size //= 2
+    def of(values: Any, weights: np.ndarray | None, context: Context, n_rows: int, size: int) -> "Blocks":
+        """Share padded buffers with JAX."""
         on_device = jax.device_put((values, weights, context))
         return Blocks(on_device[0], on_device[1], np.int64(n_rows), None, on_device[2], size)
 
@@ -88,17 +112,22 @@ class Blocks:
     def count(self) -> Any:
         return (self.n_rows + self.size - 1) // self.size
 
-    def block(self, index: Any) -> Block:
+    def block(self, index: Any, reordered: bool = False) -> Block:
         arrays = self.values, self.weights, self.given, self.context
-        values, weights, given, context = slice_of(arrays, index, self.size)
+        if reordered and self.order is not None:
+            values, weights, given, context = _rows_of(arrays, slice_of(self.order, index, self.size))
+        else:
+            values, weights, given, context = slice_of(arrays, index, self.size)
         if weights is None:
             weights = (index * self.size + jnp.arange(self.size) < self.n_rows).astype(values.dtype)
-        return Block(values, weights, given, context, index)
+        key = None if self.key is None else jax.random.fold_in(self.key, index)
+        return Block(values, weights, given, context, index, key)
 
     def gather(self, rows: Array) -> Block:
         """A block of the rows at these positions."""
-        arrays = self.values, self.weights, self.given, self.context
-        values, weights, given, context = jax.tree.map(lambda array: pick(array, rows), arrays)
+        values, weights, given, context = _rows_of(
+            (self.values, self.weights, self.given, self.context), rows
+        )
         return Block(
             values, jnp.ones(len(rows), values.dtype) if weights is None else weights, given, context
         )
@@ -121,13 +150,24 @@ class Blocks:
         """The pass: map each block to additive terms, and sum them in order, in float64."""
         if self.size == len(self.values):
             return _wide(function(self.block(0)))
-        return add_up(lambda index: function(self.block(index)), (0, self.count) if span is None else span)
+        span = (0, self.count) if span is None else span
+        return add_up(lambda index: function(self.block(index, reordered=True)), span)
 
 
 def slice_of(arrays: Any, index: Any, size: int) -> Any:
     """Block `index` of each array."""
+
+    def part(rows: Any) -> Any:
+        if is_sparse(rows):
+            return rows.block(index, size)
+        return lax.dynamic_slice_in_dim(rows, index * size, size, allow_negative_indices=False)
+
+    return jax.tree.map(part, arrays, is_leaf=is_sparse)
+
+
+def _rows_of(arrays: Any, rows: Array) -> Any:
     return jax.tree.map(
-        lambda rows: lax.dynamic_slice_in_dim(rows, index * size, size, allow_negative_indices=False), arrays
+        lambda array: array.gather(rows) if is_sparse(array) else pick(array, rows), arrays, is_leaf=is_sparse
     )
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from probclust.data.sources import describe_row, in_row_order, is_pandas, numeric_array
+from probclust.data.sources import in_row_order, is_pandas, numeric_array
 from probclust.data.table import Table
 from probclust.errors import InputError
 
@@ -47,9 +47,8 @@ def _labels(given: np.ndarray, k: int) -> np.ndarray:
 def _responsibilities(given: np.ndarray, table: Table) -> np.ndarray:
     totals = given.sum(axis=1, dtype=np.float64)
     if not (fine := (given >= 0).all(axis=1) & (np.abs(totals - 1) < 0.02)).all():
-        row = int(fine.argmin() if table.counted is None else np.flatnonzero(table.counted)[fine.argmin()])
         raise InputError(
-            f"init is read as responsibilities, but those of {describe_row(table.index, row)} "
+            f"init is read as responsibilities, but those of {table.name_row(int(fine.argmin()))} "
             "are not shares that add up to 1"
         )
     if not (used := given.any(axis=0)).all():

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probclust.data.table import LARGEST_VALUE, Table
+from probclust.data.table import LARGEST_VALUE, Table, as_bytes
 from probclust.errors import InputError
 
 MAD_TO_SD = 1.482602218505602
 _GLANCE_CELLS = 2**16
+_DENSE_CELLS = 2**24
 
 
 class Scales(NamedTuple):
@@ -35,10 +36,15 @@ def _measure(table: Table) -> Scales:
     rows = glance(table)
     columns = np.ascontiguousarray(table.values[rows].T, np.float64)
     weights = None if table.frequencies is None else table.frequencies[rows]
+    if table.gaps:
+        if np.isnan(columns).all(axis=1).any():  # a column with very few values
+            columns, weights = np.array(table.values.T, np.float64), table.frequencies
+        weights = ~np.isnan(columns) * (1.0 if weights is None else weights)
+        columns = np.nan_to_num(columns)
     centre = _median(columns, weights).astype(table.buffer.dtype).astype(np.float64)
     spread = _median(np.abs(columns - centre[:, None]), weights)
     if (flat := np.flatnonzero(spread == 0)).size:
-        off_centre = average(table, lambda x: 1.0 * (x[:, flat] != centre[flat]))
+        off_centre = average(table, lambda x: np.sign(np.abs(x[:, flat] - centre[flat])))
         spread[flat] = average(table, lambda x: np.abs(x[:, flat] - centre[flat])) / np.maximum(
             off_centre, 1e-300
         )
@@ -51,12 +57,36 @@ def _measure(table: Table) -> Scales:
 
 
 def average(table: Table, term: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """The mean over observations of `term`, which maps rows to rows."""
-    sums = (
-        np.einsum("i,ij->j", table.weights[rows], term(table.values[rows].astype(np.float64)))
-        for rows in table.chunks()
-    )
-    return sum(sums, np.zeros(1)) / table.n
+    """The mean over observations of `term`, which maps rows to rows. Where it is NaN, they are left out."""
+    total, count = np.zeros(1), np.zeros(1)
+    for rows in table.chunks():
+        weights, terms = table.weights[rows], term(table.values[rows].astype(np.float64))
+        if table.gaps:
+            count = count - np.einsum("i,ij->j", weights, missing := np.isnan(terms))
+            terms = np.where(missing, 0, terms)
+        total, count = total + np.einsum("i,ij->j", weights, terms), count + weights.sum()
+    return total / np.maximum(count, 1e-300)
+
+
+def column_means(table: Table) -> np.ndarray:
+    if table.sparse:
+        return table.weights @ table.values / table.n
+    return table.remember("means", lambda: average(table, lambda x: x))
+
+
+def without_gaps(table: Table, rows: Any = slice(None)) -> np.ndarray:
+    """Rows whose gaps hold other values of their column, for code that only needs typical ones."""
+    if table.sparse:
+        rows = np.arange(table.n_rows)[rows]
+        return table.dense(rows[:: len(rows) * table.n_columns // _DENSE_CELLS + 1])
+    if not table.gaps:
+        return table.values[rows]
+    values = np.array(table.values[rows])
+    for cells, whole in zip(values.T, table.values.T, strict=True):
+        missing = np.isnan(cells)
+        donors = whole[~np.isnan(whole)] if missing.all() else cells[~missing]
+        cells[missing] = np.random.default_rng(0).choice(donors, missing.sum())
+    return values
 
 
 def _median(columns: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
@@ -80,17 +110,12 @@ def fits_single_precision(table: Table, unit: Any) -> bool:
 
 def count_distinct(table: Table, enough: int) -> int:
     """The number of distinct rows, or `enough` if there are that many. Reads no more than it must."""
-    seen = _as_bytes(table.values[:0])
+    seen: set[bytes] = set()
     start, step = 0, 2 * enough
     while len(seen) < enough and start < table.n_rows:
-        seen = np.unique(np.concatenate([seen, _as_bytes(table.values[start : start + step])]))
-        start, step = start + step, max(step, min(4 * step, 2**16))
+        seen.update(np.unique(as_bytes(table.dense(slice(start, start + step)))).tolist())
+        start, step = start + step, max(step, min(4 * step, 2**20 // table.n_columns))
     return min(len(seen), enough)
-
-
-def _as_bytes(rows: np.ndarray) -> np.ndarray:
-    # Adding 0 turns -0.0 into 0.0.
-    return (rows + 0).view(np.dtype((np.void, rows.shape[1] * rows.itemsize))).ravel()
 
 
 def require_distinct_rows(table: Table, k: int) -> None:
@@ -102,7 +127,7 @@ def resolution(table: Table) -> np.ndarray:
     """Each column's smallest gap between distinct values: the step that it was rounded to."""
 
     def smallest_gap(column: np.ndarray) -> float:
-        gaps = np.diff(np.unique(column))
+        gaps = np.diff(np.unique(column[~np.isnan(column)]))
         return float(gaps.min()) if gaps.size else 0.0
 
     return table.remember("resolution", lambda: np.array([smallest_gap(c) for c in table.values.T]))
@@ -112,9 +137,13 @@ def signature(table: Table) -> np.ndarray:
     """Numbers that tell data sets apart, whatever the order of rows and columns."""
 
     def compute() -> np.ndarray:
-        mean = average(table, lambda x: x)
+        mean = column_means(table)
+        if table.sparse:
+            squares = table.weights @ table.values**2 / table.n
+            return np.concatenate([[table.n], np.sort(squares), np.sort(np.abs(mean))])
         deviation = average(table, lambda x: np.abs(x - mean))
-        joint = average(table, lambda x: np.abs((x - mean) / deviation).max(axis=1, keepdims=True))
+        unit = np.where(deviation > 0, deviation, 1)
+        joint = average(table, lambda x: np.fmax.reduce(np.abs(x - mean) / unit, axis=1, keepdims=True))
         return np.concatenate([[table.n], joint, np.sort(deviation), np.sort(np.abs(mean) + deviation)])
 
     return table.remember("signature", compute)

@@ -2,12 +2,13 @@
 
 import sys
 from collections import Counter
-from collections.abc import Container, Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Container, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from probclust.data.codings import Coding, coding_of, encode, plain
 from probclust.errors import InputError
 
 _NUMERIC_KINDS = "biuf"
@@ -15,14 +16,19 @@ _NUMERIC_KINDS = "biuf"
 
 @dataclass(frozen=True)
 class Source:
-    """The user's data before it is copied. Only frames have `names` and an `index`."""
+    """The user's data before it is copied. Only frames have an `index`."""
 
-    cells: np.ndarray | list[np.ndarray]
-    """A matrix, or a list of its columns."""
+    cells: Any
+    """A matrix, dense or sparse, or a list of its columns."""
     shape: tuple[int, int]
     names: tuple[Hashable, ...] | None = None
     index: Any = None
     flat: bool = False
+    codings: Mapping[Hashable, Coding] = field(default_factory=dict)
+
+    @property
+    def sparse(self) -> bool:
+        return hasattr(self.cells, "toarray")
 
     @property
     def single_precision(self) -> bool:
@@ -50,7 +56,7 @@ def is_pandas(data: Any) -> bool:
 
 
 def open_source(data: Any, wanted: Sequence[Hashable] | None = None) -> Source:
-    """View `data` as numbers. From a frame, take only the columns `wanted`, in that order."""
+    """View `data` as numbers and codes. From a frame, take only the columns `wanted`, in that order."""
     if hasattr(data, "to_pandas"):
         data = data.to_pandas()
     elif isinstance(data, dict):
@@ -67,40 +73,48 @@ def _open_frame(frame: Any, wanted: Sequence[Hashable] | None) -> Source:
     elif frame.ndim == 1:
         unnamed_for = wanted[0] if wanted is not None and frame.name is None else frame.name
         frame = frame.to_frame(0 if unnamed_for is None else unnamed_for)
-    counts = Counter(frame.columns)
-    names = tuple(counts if wanted is None else wanted)
-    require_columns(names, counts)
-    if repeated := [name for name in names if counts[name] > 1]:
-        raise InputError(f"the data has {_columns(repeated)} more than once: rename or drop the copies")
-    columns = [_numbers_of(frame[name]) for name in names]
-    if other := [name for name, column in zip(names, columns, strict=True) if column is None]:
-        raise InputError(
-            f"this model needs numbers, but the type of {_columns(other)} is "
-            f"{', '.join(str(frame[name].dtype) for name in other)}: convert or leave out"
-        )
-    cells = [column for column in columns if column is not None]
-    return Source(cells, (len(frame), len(names)), names, frame.index)
+    counts, own_name = Counter(map(plain, frame.columns)), {plain(name): name for name in frame.columns}
+    names = tuple(own_name.values() if wanted is None else wanted)
+    require_columns([plain(name) for name in names], counts)
+    if repeated := [name for name in names if counts[plain(name)] > 1]:
+        raise InputError(f"the data has {name_columns(repeated)} more than once: rename or drop the copies")
+    read = {name: _cells_of(frame[own_name[plain(name)]]) for name in names}
+    codings = {name: coding for name, (_, coding) in read.items() if coding is not None}
+    cells = [cells for cells, _ in read.values()]
+    return Source(cells, (len(frame), len(names)), names, frame.index, codings=codings)
 
 
 def require_columns(names: Sequence[Hashable], present: Container[Hashable]) -> None:
     if absent := [name for name in names if name not in present]:
-        raise InputError(f"the data lacks {_columns(absent)}, which the model was fitted on")
+        raise InputError(f"the data lacks {name_columns(absent)}, which the model was fitted on")
 
 
-def _numbers_of(series: Any) -> np.ndarray | None:
+def _cells_of(series: Any) -> tuple[np.ndarray, Coding | None]:
     from pandas.api.types import infer_dtype
 
-    if isinstance(series.dtype, np.dtype) and series.dtype.kind in _NUMERIC_KINDS:
-        return series.to_numpy()
-    if infer_dtype(series) in ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"):
-        return series.to_numpy(np.float64, na_value=np.nan)
-    return None
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iuf":
+        return series.to_numpy(), None
+    inferred = infer_dtype(series)
+    if inferred not in ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"):
+        return encode(series, inferred)
+    coding = coding_of("boolean", [False, True]) if inferred == "boolean" else None
+    return series.to_numpy(np.float64, na_value=np.nan), coding
 
 
 def _open_array(data: Any) -> Source:
     if hasattr(data, "toarray"):
-        raise InputError("this model needs dense data, not a sparse matrix: pass data.toarray()")
-    array = numeric_array("data", data)
+        if data.ndim != 2 or data.dtype.kind not in _NUMERIC_KINDS:
+            raise InputError(f"data must be rows x columns of real numbers, not {data.shape} of {data.dtype}")
+        return Source(data, data.shape)
+    try:
+        array = numeric_array("data", data)
+    except InputError:
+        array = np.array(data, object)
+        if array.ndim not in (1, 2) or not any(isinstance(cell, str) for cell in array.flat):
+            raise
+        import pandas as pd
+
+        return replace(_open_frame(pd.DataFrame(array).infer_objects(), None), index=None)
     if array.ndim == 1:
         array = array[:, None]
     if array.ndim != 2:
@@ -130,5 +144,5 @@ def in_row_order(values: Any, index: Any) -> Any:
     return values.reindex(index) if same_labels else values
 
 
-def _columns(names: Sequence[Hashable]) -> str:
+def name_columns(names: Sequence[Hashable]) -> str:
     return ("column " if len(names) == 1 else "columns ") + ", ".join(map(repr, names))

@@ -1,30 +1,31 @@
-"""A checked, private copy of a numeric table."""
+"""A checked, private copy of a table."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from probclust.data.blocks import LARGEST_BLOCK, Blocks, Context, allocate, capacity, padded
-from probclust.data.sources import Source, describe_row, in_row_order, numeric_array, open_source
+from probclust.data.blocks import Blocks, Context, allocate, block_size, capacity, padded, seal, sealed
+from probclust.data.codings import Coding
+from probclust.data.remarks import Remarks
+from probclust.data.sources import describe_row
 from probclust.errors import InputError
-from probclust.runtime import parallel_map
 
 Value = TypeVar("Value")
 
 LARGEST_VALUE = 1e100  # sums of squares must stay finite
-_SINGLE_PRECISION_CELLS = 2**16  # a smaller table gains nothing from float32
 _CHUNK_CELLS = 2**17
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """The rows that count, padded for compiled code, and those that do not (no values, or frequency 0)."""
+    """The rows that count, padded for compiled code, and those that do not (no values, or no weight)."""
 
     buffer: np.ndarray
     frequency_buffer: np.ndarray | None
+    """Times any sampling weights."""
     n_rows: int
     columns: tuple[Hashable, ...]
     """A frame's names, or an array's positions."""
@@ -37,6 +38,12 @@ class Table:
     uncounted: np.ndarray | None = None
     flat: bool = False
     """Whether the input had one dimension."""
+    gaps: bool = False
+    """Whether any row that counts has a NaN."""
+    codings: Mapping[Hashable, Coding] = field(default_factory=dict)
+    dropped: Mapping[Hashable, Any] = field(default_factory=dict)
+    """The cells of the input's other columns."""
+    remarks: Remarks = field(default_factory=Remarks)
     context: Context = field(default_factory=Context)
     """Padded like the buffer."""
     uncounted_context: Context = field(default_factory=Context)
@@ -44,9 +51,25 @@ class Table:
     group_names: Any = None
     _memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
+    sparse: ClassVar[bool] = False
+
     @property
     def values(self) -> np.ndarray:
         return self.buffer[: self.n_rows]
+
+    def by_column(self) -> np.ndarray:
+        """A copy of the values in which each column is contiguous."""
+        columns = np.empty((self.n_columns, self.n_rows), self.buffer.dtype)
+        for rows in chunks(self.n_rows, 8 * self.n_columns):
+            columns[:, rows] = self.buffer[rows].T
+        return columns
+
+    def dense(self, rows: Any) -> np.ndarray:
+        return self.values[rows]
+
+    @property
+    def covariates(self) -> np.ndarray | None:
+        return None if self.context.covariates is None else self.context.covariates[: self.n_rows]
 
     @property
     def frequencies(self) -> np.ndarray | None:
@@ -57,9 +80,15 @@ class Table:
         """The frequencies, or ones."""
         return np.broadcast_to(1.0, self.n_rows) if self.frequencies is None else self.frequencies
 
+    @property
+    def surveyed(self) -> bool:
+        return self.remarks.sampling_weights is not None
+
     @cached_property
     def n(self) -> float:
         """The number of observations: the sum of the frequencies."""
+        if self.context.copies is not None:
+            return float(self.weights @ self.context.copies[: self.n_rows])
         return float(self.n_rows if self.frequencies is None else self.frequencies.sum())
 
     @cached_property
@@ -67,12 +96,17 @@ class Table:
         """How many hidden labels each row stands for: its frequency, or its part of one group."""
         if self.context.groups is None:
             return self.weights
-        groups = self.context.groups[: self.n_rows]
-        return 1 / np.bincount(groups)[groups]
+        groups, copies = self.context.groups[: self.n_rows], self.context.copies
+        return (1 if copies is None else copies[: self.n_rows]) / np.bincount(groups)[groups]
 
     @cached_property
     def n_labels(self) -> float:
         return self.n if self.context.groups is None else float(self.context.groups.max() + 1)
+
+    @cached_property
+    def group_firsts(self) -> np.ndarray:
+        """Each group's first row."""
+        return np.unique(self.context.groups[: self.n_rows], return_index=True)[1]
 
     @property
     def n_input_rows(self) -> int:
@@ -82,6 +116,10 @@ class Table:
     def n_columns(self) -> int:
         return len(self.columns)
 
+    @property
+    def capacity(self) -> int:
+        return self.buffer.shape[0]
+
     def remember(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """Work that the fits of a sweep share."""
         if key not in self._memo:
@@ -89,56 +127,184 @@ class Table:
         return self._memo[key]
 
     def blocks(self, preferred_size: int) -> Blocks:
-        return Blocks.of(self.buffer, self.frequency_buffer, self.context, self.n_rows, preferred_size)
+        """Grouped rows are never split between blocks."""
+        whole = self.context.groups is not None
+        return self._blocks_of(self.capacity if whole else block_size(self.capacity, preferred_size))
+
+    def as_block(self) -> Blocks:
+        return self._blocks_of(self.capacity)
+
+    def _blocks_of(self, size: int) -> Blocks:
+        return Blocks.of(self.buffer, self.frequency_buffer, self.context, self.n_rows, size)
 
     def chunks(self) -> Iterator[slice]:
         return chunks(self.n_rows, self.n_columns)
 
-    def keep_columns(self, kept: np.ndarray) -> "Table":
-        buffer = allocate(self.n_rows, (len(kept),), self.buffer.dtype)
+    # Messages
+
+    def name_row(self, row: int) -> str:
+        """A row that counts, as the user knows it."""
+        return describe_row(self.index, row if self.counted is None else np.flatnonzero(self.counted)[row])
+
+    def find_cell(self, wrong: Callable[[np.ndarray, slice], np.ndarray]) -> str | None:
+        """The first cell of which `wrong(values, rows)` is true: "row 3, column 'a' is 2"."""
         for rows in self.chunks():
-            buffer[rows] = self.buffer[rows][:, kept]
+            if (found := wrong(self.buffer[rows], rows)).any():
+                row, column = np.unravel_index(found.argmax(), found.shape)
+                return self.name_cell(rows.start + int(row), int(column))
+        return None
+
+    def name_cell(self, row: int, column: int) -> str:
+        value = self.buffer[row, column]
+        shown = "missing (NaN)" if np.isnan(value) else f"{value:g}"
+        return f"{self.name_row(row)}, column {self.columns[column]!r} is {shown}"
+
+    def refuse_gaps(self, reason: str) -> None:
+        if self.gaps:
+            raise InputError(
+                f"{self.find_cell(lambda values, _: np.isnan(values))}, and {reason}: drop or fill in the "
+                f"rows with gaps ({np.isnan(self.values).any(axis=1).sum()} of {self.n_input_rows})"
+            )
+
+    # Other tables
+
+    @cached_property
+    def description(self) -> "Table":
+        """The columns and the covariates, with no rows."""
+        covariates = self.context.covariates
+        return self.of_rows(np.zeros((0, self.n_columns)), None if covariates is None else covariates[:0])
+
+    def all_rows(self) -> np.ndarray:
+        """The values of every input row."""
+        if self.counted is None:
+            return self.values
+        values = np.empty((self.n_input_rows, self.n_columns), self.buffer.dtype)
+        values[self.counted], values[~self.counted] = self.values, self.uncounted
+        return values
+
+    def part(self, kept: Sequence[int] | np.ndarray) -> "Table":
+        """Some columns. Every row that counts still does, even if it has no value in them."""
+        kept = np.asarray(kept, int)
+        if np.array_equal(kept, np.arange(self.n_columns)):
+            return self
+
+        def copy() -> Table:
+            buffer = allocate(self.capacity, (len(kept),), self.buffer.dtype)
+            for rows in self.chunks():
+                np.take(self.buffer[rows], kept, axis=1, out=buffer[rows], mode="clip")
+            columns = tuple(self.columns[position] for position in kept)
+            return replace(
+                self,
+                buffer=seal(buffer, self.n_rows),
+                columns=columns,
+                uncounted=None if self.uncounted is None else self.uncounted[:, kept],
+                flat=self.flat or len(kept) == 1,
+                gaps=self.gaps and bool(np.isnan(buffer[: self.n_rows]).any()),
+                codings={name: self.codings[name] for name in columns if name in self.codings},
+            )
+
+        return self.remember(("part", kept.tobytes()), copy)
+
+    def keep_columns(self, kept: np.ndarray) -> "Table":
+        """Some columns. Rows with no value in them no longer count."""
+        if np.array_equal(kept, np.arange(self.n_columns)):
+            return self
+        values, dropped = self.all_rows(), dict(self.dropped)
+        for position in np.setdiff1d(np.arange(self.n_columns), kept):
+            coding, cells = self.codings.get(name := self.columns[position]), values[:, position]
+            dropped[name] = cells.copy() if coding is None else coding.decode(cells)
+        table = replace(self.part(kept), dropped=dropped, flat=self.flat)
+        if not table.gaps or (observed := ~np.isnan(table.values).all(axis=1)).all():
+            return table
+        counted = np.ones(self.n_input_rows, bool) if self.counted is None else self.counted.copy()
+        counted[counted] = observed
+        return table.counting(counted, padded(table.all_rows()))
+
+    def counting(self, counted: np.ndarray | None, buffer: np.ndarray) -> "Table":
+        """The table in which these input rows count. `buffer` has all of them, and is rearranged."""
+        filled, uncounted = self.n_input_rows, None
+        if counted is not None:
+            filled, uncounted = 0, buffer[: len(counted)][~counted]
+            for rows in chunks(len(counted), self.n_columns):
+                kept = buffer[rows][counted[rows]]
+                buffer[filled : filled + len(kept)] = kept
+                filled += len(kept)
         return replace(
             self,
-            buffer=_seal(buffer, self.n_rows),
-            columns=tuple(self.columns[position] for position in kept),
-            uncounted=None if self.uncounted is None else self.uncounted[:, kept],
+            buffer=seal(buffer[: capacity(filled)], filled),
+            n_rows=filled,
+            counted=counted,
+            uncounted=uncounted,
+            gaps=self.gaps and any(np.isnan(buffer[rows]).any() for rows in chunks(filled, self.n_columns)),
+            **self.remarks.divide(counted),
         )
 
-    def distinct_rows(self) -> "Table":
-        _, firsts, copies = np.unique(self.values, axis=0, return_index=True, return_inverse=True)
-        return self.take(firsts, np.bincount(copies.ravel(), self.weights))
+    def with_values(self, values: np.ndarray, **changes: Any) -> "Table":
+        """Other values for the rows that count."""
+        largest = float(np.fmax.reduce(np.abs(values), axis=None, initial=0))
+        buffer, gaps = sealed(values, self.capacity), bool(np.isnan(values).any())
+        return replace(self, buffer=buffer, largest=largest, gaps=gaps, **changes)
+
+    def distinct_rows(self) -> tuple["Table", np.ndarray]:
+        """One copy of each row, with its summed frequency; and which of them each row is."""
+        known = [] if self.context.known is None else [self.context.known[: self.n_rows]]
+        parts = [self.dense(slice(None)), *known, *([] if self.covariates is None else [self.covariates])]
+        firsts, copies = find_distinct(np.column_stack(parts) if len(parts) > 1 else parts[0])
+        return self.take(firsts, np.bincount(copies, self.weights)), copies
 
     def ungrouped(self) -> "Table":
-        return (
-            self if self.context.groups is None else replace(self, context=self.context._replace(groups=None))
-        )
+        """Each row by itself, with no known label."""
+        if self.context.groups is None and self.context.known is None:
+            return self
+        return replace(self, context=Context(self.context.covariates))
 
     def take(self, rows: Any, frequencies: np.ndarray | None = None, room: int = 0) -> "Table":
         """Some of the rows that count, ungrouped, padded as if there were `room` of them."""
-        covariates = self.context.covariates
-        return self.of_rows(
-            self.values[rows], None if covariates is None else covariates[rows], frequencies, room
+        covariates, known = (
+            None if array is None else array[: self.n_rows][rows]
+            for array in (self.context.covariates, self.context.known)
         )
+        return self.of_rows(self.values[rows], covariates, frequencies, room, known)
+
+    def uncounted_rows(self, rows: np.ndarray) -> "Table":
+        """Some of the rows that do not count, as if they did. Messages name them as the user knows them."""
+        context = self.uncounted_context
+        covariates, known = (
+            None if array is None else array[rows] for array in (context.covariates, context.known)
+        )
+        counted = ~self.counted  # type: ignore[operator]
+        counted[counted] = rows
+        table = self.of_rows(self.uncounted[rows], covariates, known=known)  # type: ignore[index]
+        return replace(table, index=self.index, counted=counted)
 
     def of_rows(
-        self, values: np.ndarray, covariates: Any, frequencies: np.ndarray | None = None, room: int = 0
+        self,
+        values: np.ndarray,
+        covariates: Any,
+        frequencies: np.ndarray | None = None,
+        room: int = 0,
+        known: np.ndarray | None = None,
     ) -> "Table":
-        """A float64 table of other complete rows with these columns."""
-        return Table(
-            sealed(values, room),
+        """A float64 table of other rows with these columns."""
+        kind, buffer, gaps = self._hold(values, room)
+        return kind(
+            buffer,
             None if frequencies is None else padded(frequencies, np.float64, room),
-            len(values),
+            values.shape[0],
             self.columns,
             self.largest,
             flat=self.flat,
-            context=Context(None if covariates is None else sealed(covariates, room)),
+            gaps=gaps,
+            codings=self.codings,
+            context=Context(
+                None if covariates is None else sealed(covariates, room),
+                known=None if known is None else sealed(known, room, np.int32),
+            ),
             covariate_layout=self.covariate_layout,
         )
 
-
-def sealed(rows: np.ndarray, room: int = 0, dtype: Any = np.float64) -> np.ndarray:
-    return _seal(padded(rows, dtype, room), len(rows))
+    def _hold(self, values: Any, room: int) -> tuple[type["Table"], Any, bool]:
+        return Table, sealed(values, room), bool(np.isnan(values).any())
 
 
 def chunks(n_rows: int, width: int) -> Iterator[slice]:
@@ -147,103 +313,12 @@ def chunks(n_rows: int, width: int) -> Iterator[slice]:
     return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
 
 
-def read_table(data: Any, frequencies: Any = None) -> Table:
-    """Check and copy data to fit."""
-    source = open_source(data)
-    if source.shape[0] == 0:
-        raise InputError(f"the data has no rows (shape {source.shape})")
-    return copy_source(source, _read_frequencies(frequencies, source), for_fitting=True)
+def as_bytes(rows: np.ndarray) -> np.ndarray:
+    """Each row as one element. Equal rows, gaps included, give equal ones."""
+    cells = np.ascontiguousarray(np.where(np.isnan(rows), np.nan, rows + 0))  # adding 0 turns -0.0 into 0.0
+    return cells.view(np.dtype((np.void, cells.shape[1] * cells.itemsize))).ravel()
 
 
-def copy_source(source: Source, frequencies: np.ndarray | None = None, *, for_fitting: bool) -> Table:
-    n_rows, n_columns = source.shape
-    single = source.single_precision and n_rows * n_columns > _SINGLE_PRECISION_CELLS
-    buffer = allocate(n_rows, (n_columns,), np.float32 if single else np.float64)
-
-    def copy(rows: slice) -> float:
-        source.copy_rows(rows, buffer[rows])
-        return float(np.maximum(buffer[rows].max(), -buffer[rows].min()))
-
-    largest = float(np.max(parallel_map(copy, list(chunks(n_rows, n_columns))), initial=0))
-    columns = source.names or tuple(range(n_columns))
-    table = Table(buffer, None, n_rows, columns, largest, source.index, flat=source.flat)
-    counted = None if frequencies is None else frequencies > 0
-    if not largest <= LARGEST_VALUE:
-        observed, largest = _check_cells(table, for_fitting)
-        counted = observed if counted is None else counted & observed
-    if counted is not None and not counted.all():
-        if for_fitting and not counted.any():
-            raise InputError("every row with values has frequency 0")
-        table = _set_apart(table, counted)
-        frequencies = None if frequencies is None else frequencies[counted]
-    _seal(buffer, table.n_rows)
-    return replace(
-        table, frequency_buffer=None if frequencies is None else padded(frequencies), largest=largest
-    )
-
-
-def _seal(buffer: np.ndarray, n_rows: int) -> np.ndarray:
-    """Fill the last block with a real row: zeros can be outside a family's support."""
-    buffer[n_rows : n_rows + LARGEST_BLOCK] = buffer[0]
-    buffer.flags.writeable = False
-    return buffer
-
-
-def _set_apart(table: Table, counted: np.ndarray) -> Table:
-    """Move the rows that count to the front, in place."""
-    uncounted = table.values[~counted]
-    filled = 0
-    for rows in table.chunks():
-        kept = table.buffer[rows][counted[rows]]
-        table.buffer[filled : filled + len(kept)] = kept
-        filled += len(kept)
-    used = capacity(filled)
-    return replace(table, buffer=table.buffer[:used], n_rows=filled, counted=counted, uncounted=uncounted)
-
-
-def _check_cells(table: Table, for_fitting: bool) -> tuple[np.ndarray, float]:
-    """Refuse infinities and gaps in a row. Returns which rows have values, and the largest value."""
-    missing = np.isnan(table.values)
-
-    def locate(cells: np.ndarray, first_row: int = 0) -> str:
-        row, column = np.unravel_index(cells.argmax(), cells.shape)
-        return f"{describe_row(table.index, first_row + int(row))}, column {table.columns[column]!r}"
-
-    largest = 0.0
-    for rows in table.chunks():
-        sizes = np.abs(table.buffer[rows], dtype=np.float64)
-        if (huge := sizes > LARGEST_VALUE).any():
-            raise InputError(
-                f"{locate(huge, rows.start)} is {table.buffer[rows][huge][0]:g}: "
-                f"values must be finite, and at most {LARGEST_VALUE:g} in size"
-            )
-        largest = np.fmax.reduce(sizes, axis=None, initial=largest)
-    if for_fitting and (empty := missing.all(axis=0)).any():
-        raise InputError(f"column {table.columns[empty.argmax()]!r} has no values: every cell is missing")
-    observed = ~missing.all(axis=1)
-    missing &= observed[:, None]
-    if missing.any():
-        raise InputError(
-            f"{locate(missing)} is missing (NaN), and this model needs each row whole or wholly missing: "
-            f"drop or fill in the rows with gaps ({missing.any(axis=1).sum()} of {table.n_rows})"
-        )
-    return observed, float(largest)
-
-
-def _read_frequencies(frequencies: Any, source: Source) -> np.ndarray | None:
-    if frequencies is None:
-        return None
-    counts = numeric_array("frequencies", in_row_order(frequencies, source.index)).astype(np.float64)
-    if counts.shape != source.shape[:1]:
-        raise InputError(f"frequencies has shape {counts.shape}, but the data has {source.shape[0]} rows")
-    if (bad := ~(np.isfinite(counts) & (counts >= 0))).any():
-        row = int(bad.argmax())
-        raise InputError(
-            f"frequencies must be finite and not negative, "
-            f"but {describe_row(source.index, row)} has {counts[row]:g}"
-        )
-    if not counts.any():
-        raise InputError("frequencies are all zero")
-    if counts.sum() < 1.001 and np.count_nonzero(counts) > 1:
-        raise InputError(f"frequencies add up to {counts.sum():.3g}: they must be counts, not shares")
-    return counts
+def find_distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each distinct row first occurs, and which of them each row is."""
+    return np.unique(as_bytes(rows), return_index=True, return_inverse=True)[1:]

@@ -1,9 +1,11 @@
 """The family protocol: a `Family` is bound to data as `Components`, which pass over blocks in a `Form`."""
 
 import copy
+import dataclasses
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, ClassVar, Literal, TypeVar
+from collections.abc import Callable, Hashable
+from typing import Any, Literal, Protocol, TypeVar, runtime_checkable
 
 import jax
 import numpy as np
@@ -11,9 +13,10 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from probclust.data.blocks import Block
-from probclust.data.columns import Layout
+from probclust.data.layout import Layout, numeric_columns
 from probclust.data.table import Table
 from probclust.errors import InputError
+from probclust.families.clusters import Clusters
 
 Result = TypeVar("Result")
 Params = Any
@@ -24,8 +27,19 @@ Statistics = Any
 """All that the parameter step needs from a pass, as floats of order 1: EM extrapolates along them."""
 Need = Literal["likelihood", "mode", "posterior", "gradient"]
 """What is wanted of a model: closed-form steps to its maximum likelihood, posterior mode or posterior, or
-else
-the gradient of its log posterior."""
+else the gradient of its log posterior."""
+Within = Callable[[Table], np.ndarray]
+"""Each column's rough variance within a cluster."""
+Space = (
+    Literal["raw", "scaled", "whitened", "logged", "directions", "profiles"] | Callable[[Table], np.ndarray]
+)
+"""Coordinates in which to measure distances between rows: by name, or a function that gives them."""
+
+
+@runtime_checkable
+class Dealer(Protocol):
+    def deal(self, table: Table, k: int, rng: np.random.Generator) -> np.ndarray:
+        """A random partition to start from, where distances between rows would not find the clusters."""
 
 
 def lost_in(exact: Array, dtype: Any) -> Array:
@@ -43,13 +57,17 @@ class Form(ABC):
     @abstractmethod
     def log_likelihoods(self, features: Any) -> Float[Array, "slots rows"]: ...
 
-    def scores(self, block: Block) -> Float[Array, "slots rows"]:
-        """The log-likelihoods, where no sums will be wanted."""
-        return self.log_likelihoods(self.features(block))
+    def base(self, block: Block) -> Any:
+        """What `log_likelihoods` leaves out of each row's, as no parameter affects it."""
+        return 0.0
 
-    @abstractmethod
+    def scores(self, block: Block) -> Float[Array, "slots rows"]:
+        """The whole log-likelihoods, where no sums will be wanted."""
+        return self.log_likelihoods(self.features(block)) + self.base(block)
+
     def sums(self, features: Any, responsibilities: Float[Array, "slots rows"]) -> Sums:
         """`responsibilities` are already multiplied by the rows' frequencies."""
+        raise NotImplementedError
 
     def finish(self, sums: Sums) -> tuple[Sums, Any]:
         """Sums in the layout that all of a family's forms share, and a correction to the log-likelihood."""
@@ -60,10 +78,44 @@ class Components(ABC):
     """A family bound to data, for all clusters at once. A pytree, so that its numbers are not compiled in.
 
     Arrays have room for `slots` clusters, of which the `active` ones are in use: one program serves many k.
+    Components that only score rows need none but the abstract methods.
     """
 
-    runs_in_numpy: ClassVar[bool] = False
-    """Whether `form` takes NumPy arrays, so that a few rows can be scored without compiling."""
+    @property
+    def runs_in_numpy(self) -> bool:
+        """Whether `form` takes NumPy arrays, so that a few rows can be scored without compiling."""
+        return False
+
+    @property
+    def monotone(self) -> bool:
+        """Whether a parameter step is sure to raise the objective. Newton's is not."""
+        return True
+
+    @property
+    def hides_cells(self) -> bool:
+        """Whether the statistics hold guesses at the gaps, so that labels alone do not settle them."""
+        return False
+
+    @property
+    def mean_base(self) -> Any:
+        """The fitted rows' mean of `Form.base`."""
+        return 0.0
+
+    @abstractmethod
+    def reading(self, table: Table) -> "Components":
+        """The same components, able to pass over this table's gaps, or a refusal."""
+
+    def row_order(self, table: Table) -> np.ndarray | None:
+        """A key by which to sort the rows, if that makes a pass cheaper."""
+        return None
+
+    def for_labelling(self) -> "Components":
+        """The components by which new rows are given to clusters."""
+        return self
+
+    def loosened(self, statistics: Statistics) -> Statistics:
+        """Statistics moved off any boundary at which a run on other rows would stick."""
+        return statistics
 
     @abstractmethod
     def width(self, slots: int) -> int:
@@ -73,13 +125,13 @@ class Components(ABC):
     def row_cost(self, slots: int) -> float:
         """Roughly how many multiplications a pass spends on each row."""
 
-    @abstractmethod
     def rows_needed(self) -> int:
         """How many rows give one cluster a stable estimate. It sets the size of a screening sample."""
+        raise NotImplementedError
 
-    @abstractmethod
     def blank(self, slots: int) -> tuple[Params, Statistics]:
         """Valid parameters and statistics that say nothing, as NumPy arrays."""
+        raise NotImplementedError
 
     @abstractmethod
     def form(self, params: Params) -> Form:
@@ -89,8 +141,8 @@ class Components(ABC):
         """Call `run` with the fastest form that is accurate for these parameters and this type of data."""
         return run(self.form(params))
 
-    @abstractmethod
-    def summarise(self, params: Params, sizes: Float[Array, " slots"], sums: Sums) -> Statistics: ...
+    def summarise(self, params: Params, sizes: Float[Array, " slots"], sums: Sums) -> Statistics:
+        raise NotImplementedError
 
     def maximise(
         self, sizes: Array, statistics: Statistics, previous: Params, active: Array
@@ -127,26 +179,25 @@ class Components(ABC):
         """Why these converged clusters are a spurious maximum, or ""."""
         return ""
 
-    @abstractmethod
-    def n_parameters(self, k: int) -> int: ...
-
-    def location(self, params: Params) -> Float[np.ndarray, "k columns"] | None:
-        """Each cluster's mean in the data's units, if that sums it up better than its parameters."""
-        return None
+    def n_parameters(self, k: int) -> int:
+        raise NotImplementedError
 
     @abstractmethod
     def describe(self, draws: Params) -> dict[str, np.ndarray]:
         """The parameters by name, in the data's units. Both they and the result are draws x slots x ...."""
 
-    @abstractmethod
-    def sample(
-        self, params: Params, labels: np.ndarray, covariates: Any, rng: np.random.Generator
-    ) -> np.ndarray:
-        """One row from each of the given clusters."""
-
 
 def mix(old: Any, new: Any, share: Float[Array, " slots"]) -> Any:
     return jax.tree.map(lambda a, b: a + share.reshape(-1, *[1] * (a.ndim - 1)) * (b - a), old, new)
+
+
+def takes_covariates(method: Callable[..., Any]) -> bool:
+    return len(inspect.signature(method).parameters) > 1
+
+
+def is_built_in(*methods: Callable[..., Any]) -> bool:
+    """Whether a subclass has left these methods alone, so that the tuned paths still describe it."""
+    return all(method.__module__.startswith("probclust.") for method in methods)
 
 
 class Family:
@@ -184,16 +235,120 @@ class Family:
         return ()
 
     def choose_columns(self, table: Table) -> tuple[Table, Layout]:
-        return table, Layout.whole(table)
+        return numeric_columns(table)
 
-    def adapt(self, table: Table, within: Callable[[], np.ndarray]) -> "Family":
-        """A private copy, scaled to the data. `within()` is each column's rough variance within a cluster."""
+    def covariates_used(self, table: Table) -> list[Hashable]:
+        layout = table.covariate_layout
+        return layout.names if layout and takes_covariates(self.likelihood) else []
+
+    def settled_on(self, table: Table) -> "Family":
+        """A private copy, in which the data has decided whatever was left open but the priors."""
         return copy.deepcopy(self)
 
-    def tuned(self, table: Table, need: Need, k: int, within: Callable[[], np.ndarray]) -> Components | None:
+    def require_support(self, table: Table) -> None:
+        """Refuse a cell that no cluster could produce."""
+
+    def start_methods(self, table: Table) -> tuple[Space | Dealer, ...]:
+        """Starts are shared between these. The first is a space."""
+        return "scaled", "whitened"
+
+    def adapt(self, table: Table, within: Within) -> "Family":
+        """With all that `prior` and `likelihood` need, and default priors scaled to the data."""
+        return self
+
+    def tuned(self, table: Table, need: Need, k: int, within: Within) -> Components | None:
         """Hand-written components that meet the need, if there are any."""
         return None
 
     def report(self, params: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Parameters, with any leading axes, as a fit shows them."""
         return params
+
+    def element_labels(self, table: Table, name: str) -> list[str] | None:
+        """Those of a vector parameter, if it does not run over the columns."""
+        return None
+
+    def read_clusters(self, table: Table, params: dict[str, np.ndarray]) -> Clusters:
+        """The clusters with these reported parameters."""
+        from probclust.families.custom import CustomClusters  # it loads NumPyro
+
+        return CustomClusters(self, table, params)
+
+
+class BuiltIn(Family):
+    """A frozen dataclass whose arguments can be saved."""
+
+    parameter_names: tuple[str, ...] = ()
+    discrete = False
+    takes_sparse = False
+    takes_levels = False
+    """Whether its columns are coded."""
+
+    def __repr__(self) -> str:
+        given = [
+            f"{one.name}={getattr(self, one.name)!r}"
+            for one in dataclasses.fields(self)  # type: ignore[arg-type]
+            if one.repr and not np.array_equal(getattr(self, one.name), one.default)  # type: ignore[arg-type]
+        ]
+        return f"{type(self).__name__}({', '.join(given)})"
+
+    def choose_columns(self, table: Table) -> tuple[Table, Layout]:
+        return numeric_columns(table, self.takes_sparse)
+
+    def covariates_used(self, table: Table) -> list[Hashable]:
+        return [] if is_built_in(self.likelihood) else super().covariates_used(table)
+
+
+def private(default: Any = None) -> Any:
+    """A field of a `BuiltIn` that `adapt` fills in."""
+    return dataclasses.field(
+        default=default, repr=False, compare=False, kw_only=True, metadata={"private": True}
+    )
+
+
+def check_family(family: Any) -> Family:
+    if isinstance(family, type) and issubclass(family, Family):
+        raise InputError(f"family must be an instance: write {family.__name__}()")
+    if not isinstance(family, Family):
+        raise InputError(f"family must be a family such as pc.Gaussian(), not {family!r}")
+    return family
+
+
+def element_labels(family: Family, table: Table, name: str) -> list[str]:
+    return family.element_labels(table, name) or list(map(str, table.columns))
+
+
+def closed_form(family: Family, table: Table, need: Need, k: int, within: Within) -> Components | None:
+    """Components whose parameter step needs no gradients, if the family has them."""
+    if need == "gradient":
+        return None
+    if isinstance(family, BuiltIn) and is_built_in(family.prior, family.likelihood):
+        components = family.tuned(table, need, k, within)
+    else:
+        from probclust.families.conjugate import Conjugates  # it loads NumPyro
+
+        components = None if table.gaps else Conjugates.of(family.adapt(table, within), table, need)
+    return components and components.reading(table)
+
+
+def read_clusters(family: Family, table: Table, params: dict[str, np.ndarray]) -> Clusters:
+    return (type(family) if is_built_in(family.likelihood) else Family).read_clusters(family, table, params)
+
+
+def reported(family: Family, params: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return family.report(params) if is_built_in(family.likelihood) else params
+
+
+def call_with_covariates(
+    method: Callable[..., Any], first: Any, covariates: Any, layout: Layout | None
+) -> Any:
+    """A user's method gets covariates as they were passed, by name or position; a built-in one, as they are held."""
+    if layout is None or not takes_covariates(method):
+        return method(first)
+    if is_built_in(method):
+        return method(first, covariates)
+    if layout.flat:
+        return method(first, covariates[..., 0])
+    if layout.named:
+        covariates = {name: covariates[..., j] for j, name in enumerate(layout.names)}
+    return method(first, covariates)

@@ -4,6 +4,7 @@ The log posterior at a fixed point is linear in the statistics but for its log-n
 in them is the natural parameter at that point less its expectation, which is all that VI needs.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -15,9 +16,9 @@ from jaxtyping import Array, Float
 from probclust.data.blocks import Block
 from probclust.data.table import Table
 from probclust.errors import InputError
-from probclust.families.base import Components, Family, Form, Need
-from probclust.families.density import Density, Values, draw_values, log_probability, resolve
-from probclust.families.generic import draw_rows, over_clusters, over_rows
+from probclust.families.base import Components, Family, Form, Need, reported
+from probclust.families.density import Density, draw_values, log_probability, resolve
+from probclust.families.likelihood import Values, over_clusters, over_rows
 from probclust.runtime import pytree, static
 
 
@@ -89,6 +90,9 @@ class Conjugates(Components):
     @property
     def densities(self) -> list[Density]:
         return [self.density]
+
+    def reading(self, table: Table) -> "Conjugates":
+        return replace(self, density=self.density.reading(table))
 
     def width(self, slots: int) -> int:
         return slots * self.density.d + self.density.length
@@ -163,12 +167,7 @@ class Conjugates(Components):
         return k * self.density.size
 
     def describe(self, draws: TiltedValues) -> dict[str, np.ndarray]:
-        return self.density.family.report({name: draws.values[name] for name in self.density.priors})
-
-    def sample(
-        self, params: TiltedValues, labels: np.ndarray, covariates: Any, rng: np.random.Generator
-    ) -> np.ndarray:
-        return draw_rows(self.density, params.values, labels, covariates, rng)
+        return reported(self.density.family, {name: draws.values[name] for name in self.density.priors})
 
 
 class _Tilted(Form):
@@ -183,7 +182,10 @@ class _Tilted(Form):
         exact = over_clusters(
             self.density, lambda values: over_rows(self.density, values, block), self.params.values
         )
-        return exact + self.params.tilt @ statistics if self.density.with_prior else exact
+        if not self.density.with_prior:
+            return exact
+        # Only new rows can have gaps. They are scored at the posterior mean.
+        return exact + self.params.tilt @ jnp.where(jnp.isnan(block.values).any(axis=1), 0, statistics)
 
     def sums(self, features: tuple[Block, Array], responsibilities: Array) -> Array:
         return responsibilities @ features[1].T

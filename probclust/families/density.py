@@ -1,11 +1,7 @@
 """What follows from a family's `prior` and `likelihood`: shapes, constraints, and pure functions to trace."""
 
-import hashlib
-import inspect
 import math
-import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -16,12 +12,12 @@ from jaxtyping import Array, Float
 from numpyro.distributions import biject_to, constraints
 from numpyro.distributions.transforms import IdentityTransform
 
+from probclust.data.scales import without_gaps
 from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.families.base import Family
-
-Values = dict[str, Any]
-"""One cluster's parameters by name."""
+from probclust.families.likelihood import Likelihood, Values
+from probclust.families.marginals import wrap
 
 
 class Parameter(NamedTuple):
@@ -36,10 +32,6 @@ class Parameter(NamedTuple):
     unbounded: bool
     logarithmic: np.ndarray
     """Which unconstrained elements are logs or log odds, and so have no units."""
-
-
-def wrap(angles: Any) -> Any:
-    return (angles + np.pi) % (2 * np.pi) - np.pi
 
 
 class _Winding(IdentityTransform):
@@ -72,23 +64,14 @@ def draw_values(key: Array, distributions: Mapping[str, Any]) -> Values:
     return values
 
 
-def takes_covariates(method: Callable[..., Any]) -> bool:
-    return len(inspect.signature(method).parameters) > 1
-
-
-class Density:
-    """A family and the shape of its data. Two that compute the same are equal, and share programs."""
+class Density(Likelihood):
+    """A likelihood with its parameters' priors, shapes and constraints."""
 
     def __init__(self, family: Family, table: Table, with_prior: bool):
-        self.family, self.name, self.with_prior = family, type(family).__name__, with_prior
-        self.d, self._flat, self._covariates = table.n_columns, table.flat, table.covariate_layout
-        arguments = list(inspect.signature(family.likelihood).parameters.values())
-        if len(arguments) > 1 and arguments[1].default is arguments[1].empty and self._covariates is None:
-            raise InputError(
-                f"{self.name}.likelihood takes covariates, but none were given: pass covariates="
-            )
+        super().__init__(family, table)
+        self.with_prior = with_prior
         with self.blaming("prior"):
-            self.priors = family.prior(self.as_data(table.values))
+            self.priors = family.prior(self.as_data(without_gaps(table)))
         if not isinstance(self.priors, Mapping):
             raise InputError(
                 f"{self.name}.prior must return a dict of distributions, not {type(self.priors).__name__}"
@@ -101,52 +84,12 @@ class Density:
         self.spread = np.concatenate([np.zeros(0), *spreads])
         """Roughly the prior's standard deviations, unconstrained."""
         self.start = np.asarray(self.unconstrain(self.typical))
-        self.example = np.zeros(self.d), None if self._covariates is None else table.context.covariates[0]
-        self._read_likelihood()
-        self._hash = hashlib.sha256()
-        self.uses_lapack = False
+        self.examine(self.typical)
         free = np.zeros(self.size)
         self.depends_on(lambda u, *row: self.log_likelihood(self.constrain(u), *row), free, *self.example)
         if with_prior:
             with self.blaming("prior"):
                 self.depends_on(lambda u: self.log_priors(u, self.constrain(u)), free)
-
-    def depends_on(self, function: Callable[..., Any], *arguments: Any) -> None:
-        """Make a function part of this density's identity, with every number that it has captured."""
-        traced = jax.jit(function).trace(*arguments)
-        program = traced.lower().as_text()
-        self.uses_lapack |= "lapack" in program
-        self._hash.update(program.encode())
-        for constant in traced.jaxpr.consts:
-            self._hash.update(np.asarray(constant).tobytes())
-
-    def __hash__(self) -> int:
-        return hash(self._hash.digest())
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Density) and self._identity == other._identity
-
-    @property
-    def _identity(self) -> Any:
-        return self._hash.digest(), [(one.name, one.shape) for one in self.parameters], self.row_shape
-
-    @contextmanager
-    def blaming(self, method: str) -> Iterator[None]:
-        """Report a failure in the user's code as theirs, with the original error attached."""
-        try:
-            yield
-        except InputError:
-            raise
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-            raise InputError(
-                f"{self.name}.{method} must be traceable by JAX: use jax.numpy, not numpy or math, "
-                "and jnp.where in place of `if`"
-            ) from error
-        except Exception as error:
-            hint = ". Covariates are floats: use .astype(int)" * (
-                self._covariates is not None and "integer" in str(error)
-            )
-            raise InputError(f"{self.name}.{method} raised {type(error).__name__}: {error}{hint}") from error
 
     def _add_parameter(self, name: str) -> np.ndarray:
         given = self.priors[name]
@@ -180,27 +123,6 @@ class Density:
         self.typical[name], spread = _centre_and_spread(prior, transform, free_shape, unbounded)
         return spread.ravel()
 
-    def _read_likelihood(self) -> None:
-        def inspect_likelihood(values: Values, covariates: Any) -> None:
-            likelihood = self.distribution(values, covariates)
-            if not isinstance(likelihood, dist.Distribution):
-                raise InputError(
-                    f"{self.name}.likelihood must return a NumPyro distribution, "
-                    f"not {type(likelihood).__name__}"
-                )
-            self.row_shape: tuple[int, ...] = tuple(likelihood.shape())
-            self.support = re.sub(r"\w*Tracer\w*(<[^>]*>|\([^)]*\))", "a parameter", str(likelihood.support))
-            self.discrete: bool = likelihood.support is not None and likelihood.support.is_discrete
-            if math.prod(self.row_shape) != self.d:
-                raise InputError(
-                    f"{self.name}.likelihood describes a row of shape {self.row_shape}, but the data has "
-                    f"{self.d} column(s): it must have shape {'() or (1,)' if self.d == 1 else (self.d,)}"
-                )
-            self.log_likelihood(values, jnp.zeros(self.d), covariates)
-
-        with self.blaming("likelihood"):
-            jax.eval_shape(inspect_likelihood, self.typical, self.example[1])
-
     @property
     def angles(self) -> set[str]:
         return {one.name for one in self.parameters if one.support is constraints.circular}
@@ -219,7 +141,7 @@ class Density:
         """The family's own start for these rows, unconstrained; None if that is on a bound or undefined."""
         covariates = None if table.context.covariates is None else table.context.covariates[rows]
         with self.blaming("init"), np.errstate(all="ignore"):
-            values = self.call(self.family.init, self.as_data(table.values[rows]), covariates)  # type: ignore[attr-defined]
+            values = self.call(self.family.init, self.as_data(without_gaps(table, rows)), covariates)  # type: ignore[attr-defined]
             shaped = {
                 one.name: np.broadcast_to(values.get(one.name, self.typical[one.name]), one.shape)
                 for one in self.parameters
@@ -228,38 +150,6 @@ class Density:
             raise InputError(f"{self.name}.init gives {unknown.pop()!r}, which is not in the prior")
         free = np.asarray(self.unconstrain(shaped))
         return free if np.isfinite(free).all() else None
-
-    def as_data(self, values: np.ndarray) -> np.ndarray:
-        """Rows as the user passed them."""
-        return np.asarray(values[:, 0] if self._flat else values, np.float64)
-
-    def call(self, method: Callable[..., Any], first: Any, covariates: Any) -> Any:
-        """Call a family's method, with the covariates by name or position if it takes them."""
-        if self._covariates is None or not takes_covariates(method):
-            return method(first)
-        if self._covariates.flat:
-            return method(first, covariates[..., 0])
-        if self._covariates.named:
-            covariates = {name: covariates[..., j] for j, name in enumerate(self._covariates.columns)}
-        return method(first, covariates)
-
-    def distribution(self, values: Values, covariates: Any) -> Any:
-        return self.call(self.family.likelihood, values, covariates)
-
-    def log_likelihood(self, values: Values, row: Float[Array, " d"], covariates: Any) -> Array:
-        """Minus infinity outside the support."""
-        likelihood, row = (
-            self.distribution(values, covariates),
-            row.astype(jnp.float64).reshape(self.row_shape),
-        )
-        if likelihood.support is None:
-            return likelihood.log_prob(row).sum()
-        if likelihood.support is constraints.simplex:  # shares that were rounded when they were saved
-            row = jnp.where(jnp.abs(row.sum() - 1) <= 0.005 * self.d, row / row.sum(), row)
-        if likelihood.support is constraints.circular:
-            row = wrap(row)
-        log_density = likelihood.log_prob(row.astype(jnp.int64) if self.discrete else row).sum()
-        return jnp.where(jnp.all(likelihood.support.check(row)), log_density, -np.inf)
 
     def constrain(self, free: Float[Array, " size"]) -> Values:
         return {

@@ -1,6 +1,7 @@
 """Clusters of any density, or of several unlike ones, as unconstrained vectors with gradients."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -9,12 +10,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from probclust.data.blocks import Block, padded
+from probclust.data.blocks import Block
 from probclust.data.scales import resolution
-from probclust.data.table import Table, sealed
-from probclust.errors import InputError
-from probclust.families.base import Components, Form
-from probclust.families.density import Density, Values, draw_values
+from probclust.data.table import Table
+from probclust.families.base import Components, Form, reported
+from probclust.families.density import Density, draw_values
+from probclust.families.likelihood import Values, over_clusters, over_rows
+from probclust.families.unlike import gather_named
 from probclust.runtime import compiled, pytree, static
 
 Free = Float[Array, "slots size"]
@@ -22,41 +24,6 @@ Free = Float[Array, "slots size"]
 FORWARD_UP_TO = 24
 """Parameters of a cluster. Up to here every row's gradient is worked out; beyond, only sums of them."""
 _PROBES = 6
-
-
-def over_clusters(density: Density, function: Callable[..., Any], *per_cluster: Any) -> Any:
-    if density.uses_lapack:  # batched calls can deadlock on jax 0.10
-        return lax.map(lambda arguments: function(*arguments), per_cluster)
-    return jax.vmap(function)(*per_cluster)
-
-
-def over_rows(density: Density, values: Values, block: Block) -> Float[Array, " rows"]:
-    return jax.vmap(lambda *row: density.log_likelihood(values, *row))(block.values, block.context.covariates)
-
-
-@compiled(static_argnums=0)
-def _draw_rows(density: Density, values: Values, labels: Array, covariates: Any, seed: Array) -> Array:
-    def draw(key: Array, label: Array, covariates: Any) -> Array:
-        own = jax.tree.map(lambda value: value[label], values)
-        return density.distribution(own, covariates).sample(key).reshape(density.d)
-
-    arguments = jax.random.split(jax.random.key(seed), len(labels)), labels, covariates
-    return over_clusters(density, draw, *arguments)
-
-
-def draw_rows(
-    density: Density, values: Values, labels: np.ndarray, covariates: Any, rng: np.random.Generator
-) -> np.ndarray:
-    """One row from each of the given clusters."""
-    covariates = None if covariates is None else sealed(covariates)
-    with density.blaming("likelihood"):
-        try:
-            rows = _draw_rows(density, values, padded(labels), covariates, rng.integers(2**62))
-        except NotImplementedError:
-            raise InputError(
-                f"the distribution that {density.name}.likelihood returns cannot sample"
-            ) from None
-    return np.array(rows, np.float64)[: len(labels)]
 
 
 @pytree
@@ -120,6 +87,11 @@ class Densities(Components):
     def densities(self) -> list[Density]:
         return [kind.density for kind in self.kinds]
 
+    def reading(self, table: Table) -> "Densities":
+        return replace(
+            self, kinds=tuple(replace(kind, density=kind.density.reading(table)) for kind in self.kinds)
+        )
+
     def width(self, slots: int) -> int:
         return slots * (min(self.size, FORWARD_UP_TO) + 2) + self.kinds[0].density.d
 
@@ -166,9 +138,6 @@ class Densities(Components):
             return "a cluster thinner than the rounding of the data"
         return ""
 
-    def n_parameters(self, k: int) -> int:
-        raise NotImplementedError("only the structure knows which are shared or fixed")
-
     def log_prior(self, free: Free, counted: Free, jacobian: Any) -> Array:
         """`counted` is how much of each element's prior counts: 0 if fixed, and a share if shared."""
 
@@ -186,32 +155,12 @@ class Densities(Components):
         return self.map(draw, free, jax.random.split(key, len(free)))
 
     def describe(self, draws: np.ndarray) -> dict[str, np.ndarray]:
-        """A parameter is NaN in the clusters that lack it."""
-        described: dict[str, np.ndarray] = {}
-        for kind in self.kinds:
+        def of_kind(kind: Kind) -> dict[str, np.ndarray]:
             values = _constrain_draws(kind, draws)
             ordered = {one.name: np.asarray(values[one.name]) for one in kind.density.parameters}
-            for name, value in kind.density.family.report(ordered).items():
-                shape = (*draws.shape[:2], *value.shape[2:])
-                if name in described and described[name].shape != shape:
-                    name = f"{name}_{kind.slots[0]}"
-                described.setdefault(name, np.full(shape, np.nan))[:, list(kind.slots)] = value
-        return described
+            return reported(kind.density.family, ordered)
 
-    def sample(
-        self, params: np.ndarray, labels: np.ndarray, covariates: Any, rng: np.random.Generator
-    ) -> np.ndarray:
-        rows = np.empty((len(labels), self.kinds[0].density.d))
-        for kind in self.kinds:
-            if (members := np.isin(labels, kind.slots)).any():
-                values = {
-                    name: np.asarray(value)[0] for name, value in _constrain_draws(kind, params[None]).items()
-                }
-                own = np.searchsorted(kind.slots, labels[members])
-                rows[members] = draw_rows(
-                    kind.density, values, own, None if covariates is None else covariates[members], rng
-                )
-        return rows
+        return gather_named([(kind.slots, of_kind(kind)) for kind in self.kinds], draws.shape[:2])
 
 
 @compiled()

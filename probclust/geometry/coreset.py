@@ -4,9 +4,9 @@ import numpy as np
 
 from probclust.data.scales import glance
 from probclust.data.table import Table, chunks
-from probclust.geometry.seeding import cluster_means, kmeans_plus_plus
-from probclust.geometry.spaces import embed
-from probclust.runtime import parallel_map, quiet_product
+from probclust.geometry.seeding import cluster_means, distances_to, kmeans_plus_plus
+from probclust.geometry.spaces import filled, numeric_part, standardised
+from probclust.runtime import parallel_map
 
 _PILOT_CENTRES = 12
 
@@ -18,7 +18,8 @@ def coreset(table: Table, size: int, rng: np.random.Generator) -> Table:
     small far clusters.
     """
     remoteness = table.remember("remoteness", lambda: _remoteness(table))
-    expected = (size - 4 * np.sqrt(size)) / 2
+    labelled = _chances_of_labelled(table, size)
+    expected = (size - 4 * np.sqrt(size) - labelled.sum()) / (2 if remoteness.any() else 1)
     # Rows that are sure to be drawn must not use up the others' chances.
     rate = expected / (remoteness.sum(dtype=float) + 1e-300)
     while (sure := remoteness > 1 / rate).any():
@@ -29,7 +30,8 @@ def coreset(table: Table, size: int, rng: np.random.Generator) -> Table:
     picked, weights = [], []
     for rows in chunks(table.n_rows, 1):
         chances = np.minimum(
-            expected / table.n * table.weights[rows] + rate * remoteness[rows].astype(float), 1
+            expected / table.n * table.weights[rows] + rate * remoteness[rows].astype(float) + labelled[rows],
+            1,
         )
         drawn = np.flatnonzero(rng.random(len(chances)) < chances)
         picked.append(rows.start + drawn)
@@ -38,9 +40,21 @@ def coreset(table: Table, size: int, rng: np.random.Generator) -> Table:
     return table.take(chosen, counts * (table.n / counts.sum()), room=size)
 
 
+def _chances_of_labelled(table: Table, size: int) -> np.ndarray:
+    """Every known class must be in the sample, or a search on it could not tell which cluster is which."""
+    if table.context.known is None:
+        return np.broadcast_to(0.0, table.n_rows)
+    known = table.context.known[: table.n_rows]
+    counts = np.bincount(known + 1)
+    return np.where(known >= 0, np.minimum(size / 8 / len(counts) / counts[known + 1], 1), 0)
+
+
 def _remoteness(table: Table) -> np.ndarray:
     """Each row's squared distance to the nearest of a few centres, times its frequency."""
-    points = embed(table, "scaled", table.values[glance(table)][:1024])
+    if (numbers := numeric_part(table)) is None:
+        return np.zeros(table.n_rows, np.float32)
+    table = numbers
+    points = filled(standardised(table, table.values[glance(table)][:1024]))
     ones = np.ones(len(points))
     labels = kmeans_plus_plus(points, ones, _PILOT_CENTRES, 1, np.random.default_rng(0))[0]
     sizes, means = cluster_means(points, ones, labels, _PILOT_CENTRES)
@@ -48,9 +62,7 @@ def _remoteness(table: Table) -> np.ndarray:
     remoteness, scale = np.empty(table.n_rows, np.float32), table.n_rows / table.n
 
     def measure(rows: slice) -> None:
-        scaled = embed(table, "scaled", table.values[rows])
-        nearest = (quiet_product(-2 * means, scaled.T) + (means**2).sum(axis=1)[:, None]).min(axis=0)
-        distances = nearest + np.einsum("ij,ij->i", scaled, scaled)
+        distances = distances_to(means, standardised(table, table.values[rows])).min(axis=0)
         remoteness[rows] = np.clip(distances * table.weights[rows] * scale, 0, 1e30)
 
     parallel_map(measure, list(chunks(table.n_rows, table.n_columns + _PILOT_CENTRES)))

@@ -50,6 +50,14 @@ def nearest_centre(points: Points, centres: Float[np.ndarray, "k d"]) -> Int[np.
     return np.concatenate(parts).astype(np.int32)
 
 
+def distances_to(centres: Points, points: Points) -> Float[np.ndarray, "k rows"]:
+    """Squared distances, over the cells that are not NaN."""
+    missing = np.isnan(points)
+    known = np.where(missing, 0, points) if (gaps := missing.any()) else points
+    lengths = quiet_product(centres**2, 1.0 - missing.T) if gaps else (centres**2).sum(axis=1)[:, None]
+    return quiet_product(-2 * centres, known.T) + lengths + np.einsum("ij,ij->i", known, known)
+
+
 def cluster_means(
     points: Points, weights: np.ndarray, labels: np.ndarray, k: int
 ) -> tuple[np.ndarray, Points]:

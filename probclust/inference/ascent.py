@@ -117,6 +117,12 @@ def absorb(structure: Structure, run: Run, params: Params, log_prior: Any, sums:
     valid = starting | jnp.isfinite(objective)
     # Rounding must not decide, or two ways of writing the same data would take different paths.
     accepted = valid & (~jumped | (objective >= old.objective - 1e-14 * jnp.abs(old.objective)))
+    # A Newton step can overshoot. It is then halved, until the objective does not fall.
+    fell = ~(objective >= old.objective - 1e-12 * jnp.abs(old.objective)) & jnp.isfinite(
+        old.objective + log_prior
+    )
+    overshot = fell & ~jumped & (not structure.monotone)
+    accepted &= ~overshot
     gain = objective - old.objective
 
     standing, tried, last_step = run.points
@@ -142,11 +148,13 @@ def absorb(structure: Structure, run: Run, params: Params, log_prior: Any, sums:
     calm = (gain <= limits.tolerance) & (to_come <= 0.1 * limits.tolerance)
     calm_steps = jnp.where(accepted, calm * (old.calm_steps + 1), old.calm_steps)
     at_rest = accepted & ~starting & (~jumped & (gain <= 1e-4 * limits.tolerance) | (plain == 0))
+    retreat = (tried - standing + last_step) / 2
+    at_rest |= overshot & (jnp.vdot(retreat, retreat) <= 1e-10 * plain)
     converged = (limits.tolerance > 0) & ((calm_steps >= _CALM_STEPS) | at_rest)
     new = Gauges(
         objective=jnp.where(accepted, objective, old.objective),
         iteration=old.iteration + 1,
-        status=jnp.where(valid | jumped, converged * Status.CONVERGED, Status.DEGENERATE),
+        status=jnp.where(valid | jumped | overshot, converged * Status.CONVERGED, Status.DEGENERATE),
         jumped=jumping,
         boldness=boldness,
         promise=plain + length * ahead,
@@ -154,7 +162,13 @@ def absorb(structure: Structure, run: Run, params: Params, log_prior: Any, sums:
     )
     return Run(
         jax.tree.map(lambda new, old: jnp.where(accepted, new, old), params, run.params),
-        jnp.stack([reached, jnp.where(jumping, reached + length * jump, reached), step]),
+        jnp.stack(
+            [
+                reached,
+                jnp.where(jumping, reached + length * jump, jnp.where(overshot, tried - retreat, reached)),
+                step,
+            ]
+        ),
         memory,
         jnp.stack([jnp.asarray(gauge, jnp.float64) for gauge in new]),
     )

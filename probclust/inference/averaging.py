@@ -37,6 +37,7 @@ class DrawScorer:
     """Scores one block of rows at a time under every draw."""
 
     def __init__(self, structure: Structure, draws: Params, table: Table):
+        structure = structure.reading(table)
         self.blocks = structure.blocks(table)
         self._structure, self.count = jax.device_put(structure), len(jax.tree.leaves(draws)[0])
         size = int(np.clip(_BATCH_CELLS // (structure.slots * self.blocks.size), 1, _MOST_AT_ONCE))

@@ -57,6 +57,8 @@ class Draws:
     """Chains x draws of whatever the sampler records."""
     trusted: np.ndarray
     """The chains that are in the best mode. Only these are averaged."""
+    described: Mapping[str, np.ndarray] | None = None
+    """For a saved fit, what `params` stands for."""
 
     def get(self) -> "Draws":
         return self
@@ -67,7 +69,18 @@ class Draws:
 
         params = jax.tree.map(lambda leaf: leaf.take(order, 2), self.params)
         moments = named(self.means, 1), named(self.deviations, 1)
-        return Draws(params, self.stride, named(self.named, 2), *moments, self.sampler, self.trusted)
+        draws = Draws(params, self.stride, named(self.named, 2), *moments, self.sampler, self.trusted)
+        if getattr(params, "slopes", None) is None:
+            return draws
+        return draws.with_named("membership", draws.named["membership"] - draws.named["membership"][:, :, :1])
+
+    def with_named(self, name: str, values: np.ndarray) -> "Draws":
+        return replace(
+            self,
+            named={**self.named, name: values},
+            means={**self.means, name: values.mean(axis=1)},
+            deviations={**self.deviations, name: values.std(axis=1)},
+        )
 
     def of_first(self, k: int) -> "Draws":
         """With named draws of k clusters only, whose weights are rescaled to add up to 1."""
@@ -75,21 +88,32 @@ class Draws:
         if "weights" not in named or self.named["weights"].shape[2] == k:
             return replace(self, named=named)
         weights = named["weights"] / named["weights"].sum(axis=-1, keepdims=True)
-        return replace(
-            self,
-            named=named | {"weights": weights},
-            means={**self.means, "weights": weights.mean(axis=1)},
-            deviations={**self.deviations, "weights": weights.std(axis=1)},
-        )
+        return replace(self, named=named).with_named("weights", weights)
+
+    def _spaced(self, arrays: Any, count: int, chains: np.ndarray) -> Any:
+        """Of arrays that are chains x draws x ...: evenly spaced draws, `count` in the trusted chains together."""
+        length = len(jax.tree.leaves(arrays)[0][0])
+        each = min(length, max(count // self.trusted.sum(), 1))
+        places = np.flatnonzero(chains)[:, None], np.arange(each) * length // each
+        return jax.tree.map(lambda leaf: leaf[places].reshape(chains.sum() * each, *leaf.shape[2:]), arrays)
 
     def thinned(self, count: int) -> Params:
         """At most `count` draws of the trusted chains, evenly spaced, along one axis."""
-        length = len(jax.tree.leaves(self.params)[0][0])
-        each = min(length, max(count // self.trusted.sum(), 1))
-        chains, draws = np.flatnonzero(self.trusted)[:, None], np.arange(each) * length // each
-        return jax.tree.map(
-            lambda leaf: leaf[chains, draws].reshape(len(chains) * each, *leaf.shape[2:]), self.params
-        )
+        return self._spaced(self.params, count, self.trusted)
+
+    def describe(self, structure: Structure, count: int) -> Mapping[str, np.ndarray]:
+        """Likewise, with every parameter by name."""
+        stored = self.named if self.named.keys() == self.means.keys() else self.described
+        if stored is None:
+            return structure.describe(self.thinned(count))
+        return {name: self._spaced(values, count, self.trusted) for name, values in stored.items()}
+
+    def describe_chains(self, structure: Structure, count: int) -> Mapping[str, np.ndarray]:
+        """The draws that `thinned` gives and their like in the other chains, as chains x draws x ...."""
+        if self.described is not None:
+            return self.described
+        described = structure.describe(self._spaced(self.params, count, np.ones_like(self.trusted)))
+        return {name: own.reshape(len(self.trusted), -1, *own.shape[1:]) for name, own in described.items()}
 
 
 class Posterior(Protocol):
@@ -146,13 +170,16 @@ class Solution:
 
     def reordered(self, order: np.ndarray) -> "Solution":
         new_label = np.append(np.argsort(order), -1)
+        estimates = {name: values[order[: len(values)]] for name, values in self.estimates.items()}
+        if getattr(self.params, "slopes", None) is not None and "membership" in estimates:
+            estimates["membership"] -= estimates["membership"][0]
         return replace(
             self,
             params=jax.tree.map(lambda leaf: leaf[order], self.params),
             shares=self.shares[order],
             labels=None if self.labels is None else new_label.take(self.labels, mode="wrap"),
             posterior=self.posterior and self.posterior.reordered(order),
-            estimates={name: values[order[: len(values)]] for name, values in self.estimates.items()},
+            estimates=estimates,
         )
 
 

@@ -1,7 +1,7 @@
 """Running Markov chains: what Gibbs and NUTS share."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -83,7 +83,7 @@ def _room(params: Params) -> int:
 
 def warm_up_compiler(kernel: Kernel, blocks: Blocks, state: ChainState, problem: Problem) -> None:
     """Compile a chain's program by running no steps, so that this can overlap with the search for starts."""
-    probe = _as_block(problem.table.take(slice(_probe_rows(kernel.structure))))
+    probe = problem.table.take(slice(_probe_rows(kernel.structure))).as_block()
     _run(
         _room(state.params), *jax.device_put((kernel, blocks, probe, state, problem.key(0))), np.zeros(2, int)
     )
@@ -91,10 +91,6 @@ def warm_up_compiler(kernel: Kernel, blocks: Blocks, state: ChainState, problem:
 
 def _probe_rows(structure: Structure) -> int:
     return max(_PROBE_ROWS, 8 * structure.slots)
-
-
-def _as_block(table: Table) -> Blocks:
-    return replace(table.blocks(1), size=len(table.buffer))
 
 
 @dataclass(frozen=True)
@@ -130,9 +126,9 @@ class Sampler(Engine):
         """Run a chain from each state, and align all draws to the `best` maximum."""
         structure, mode = kernel.structure, best.attempt.run.params
         k, roles = int(structure.k), structure.roles
-        probe, pivot = _probe(best.climber.structure, mode, problem.table)
+        probe, pivot = probe_of(best.climber.structure, mode, problem.table)
         pivot = np.pad(pivot, [(0, k - len(pivot)), (0, 0)])
-        arguments = jax.device_put((kernel, blocks, probe))
+        arguments = jax.device_put((kernel, blocks, probe.as_block()))
         cost = kernel.passes * structure.row_cost() * float(blocks.n_rows)
 
         length = self.draws or 1000 * int(
@@ -177,9 +173,9 @@ class Sampler(Engine):
         )
 
 
-def _probe(structure: Structure, mode: Params, table: Table) -> tuple[Blocks, np.ndarray]:
+def probe_of(structure: Structure, mode: Params, table: Table) -> tuple[Table, np.ndarray]:
     """A few rows from every cluster, and their responsibilities at the mode as k x rows."""
-    seen = table.take(glance(table), room=min(len(table.buffer), 4096))
+    seen = table.take(glance(table), room=min(table.capacity, 4096))
     labels, responsibilities = score_rows(structure, mode, seen, "labels", "responsibilities")
     order = np.random.default_rng(0).permutation(seen.n_rows)
     order = order[np.argsort(labels[order], kind="stable")]
@@ -187,4 +183,4 @@ def _probe(structure: Structure, mode: Params, table: Table) -> tuple[Blocks, np
         labels[order], labels[order]
     )  # each cluster gives a row in turn
     rows = order[np.argsort(turn, kind="stable")[: _probe_rows(structure)]]
-    return _as_block(seen.take(rows)), responsibilities[rows].T
+    return seen.take(rows), responsibilities[rows].T

@@ -44,6 +44,8 @@ class Climber(ABC):
     hard: bool
     progress: Progress
     variational: bool = False
+    methods: Any = ("scaled", "whitened")
+    """The ways to make starts."""
     jump_below: float = 1e-2
     """Steps are plain until one gains less than this, per row."""
     flaws: list[str] = field(default_factory=list)
@@ -58,7 +60,11 @@ class Climber(ABC):
     def pad(self, given: np.ndarray) -> np.ndarray:
         if given.ndim == 2:
             given = np.pad(given, [(0, 0), (0, self.structure.slots - given.shape[1])])
-        return padded(given, room=len(self.table.buffer))
+        if self.table.context.known is not None:
+            known = self.table.context.known[: len(given)]
+            imposed = known if given.ndim == 1 else known[:, None] == np.arange(given.shape[1])
+            given = np.where((known >= 0).reshape(-1, *[1] * (given.ndim - 1)), imposed, given)
+        return padded(given, room=self.table.capacity)
 
     @abstractmethod
     def start(self, given: np.ndarray, near: Attempt | None = None) -> Attempt:
@@ -67,6 +73,10 @@ class Climber(ABC):
     @abstractmethod
     def take_over(self, attempt: Attempt) -> Attempt:
         """A run from where one on other rows ended."""
+
+    @abstractmethod
+    def again(self, params: Params) -> Attempt:
+        """A run from a maximum, for rows that differ a little."""
 
     @abstractmethod
     def resume(self, attempt: Attempt) -> Attempt:
@@ -128,6 +138,11 @@ def _follow_batches(
     return lax.fori_loop(span[0], span[1], step, state)
 
 
+@compiled(static_argnums=1)
+def _statistics_at(structure: Structure, rules: Rules, params: Params, blocks: Blocks) -> Statistics:
+    return structure.summarise(params, sweep_span(structure, rules.label, params, blocks, None))[1]
+
+
 class ClosedFormClimber(Climber):
     """EM, or coordinate ascent on the ELBO."""
 
@@ -136,6 +151,10 @@ class ClosedFormClimber(Climber):
 
     def take_over(self, attempt: Attempt) -> Attempt:
         return Attempt(begin(self.structure, (attempt.run.params, attempt.run.statistics(self.structure))))
+
+    def again(self, params: Params) -> Attempt:
+        statistics = to_host(_statistics_at(self.structure, self.rules, params, self.blocks))
+        return Attempt(begin(self.structure, (params, self.structure.loosened(statistics))))
 
     def resume(self, attempt: Attempt) -> Attempt:
         gauges = attempt.run.gauges._replace(status=Status.RUNNING, calm_steps=0)

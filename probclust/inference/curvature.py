@@ -1,6 +1,7 @@
 """Scales for the vector of a differentiable mixture, so that its steps do not depend on units."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,16 +51,22 @@ class Geometry:
                 )
         copies = structure.add_up(np.ones(spread.shape))
         self.spread, self.logarithmic = structure.add_up(spread) / copies, structure.add_up(logarithmic) > 0
-        rows, columns = np.broadcast_arrays(structure.places[:, 1:, None], structure.places[:, None, 1:])
-        self._free = (rows >= 0) & (columns >= 0)
-        self._pairs = (rows * self.size + columns)[self._free]
+
+    @cached_property
+    def _pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """Which pairs of each cluster's parameters are free, and their places in the flattened matrix."""
+        places = self.structure.places[:, 1 : 1 + self.structure.components.size]
+        rows, columns = np.broadcast_arrays(places[:, :, None], places[:, None, :])
+        free = (rows >= 0) & (columns >= 0)
+        return free, (rows * self.size + columns)[free]
 
     def information(self, sums: MixtureSums) -> np.ndarray:
         """What the rows would say about each element if their labels were known."""
         own = sums.components.information
         of_odds = sums.counts * (1 - sums.counts / sums.counts.sum())
+        of_slopes = np.repeat(of_odds[:, None], self.structure.n_slopes, axis=1)
         return self.structure.add_up(
-            np.column_stack([of_odds, own if own.ndim == 2 else np.einsum("kii->ki", own)])
+            np.column_stack([of_odds, own if own.ndim == 2 else np.einsum("kii->ki", own), of_slopes])
         )
 
     def root(self, sums: MixtureSums, gradient: np.ndarray) -> Root:
@@ -71,7 +78,7 @@ class Geometry:
         scale = 1 / np.sqrt(np.where(diagonal > 1e-290, diagonal, np.inf))
         if information.ndim == 2 or self.size > DENSE_UP_TO:
             return Root(scale)
-        flat = np.bincount(self._pairs, information[self._free], self.size**2)
+        flat = np.bincount(self._pairs[1], information[self._pairs[0]], self.size**2)
         matrix = flat.reshape(self.size, self.size) * scale * scale[:, None]
         np.fill_diagonal(matrix, 1 + 1e-7)
         return Root(scale[:, None] * np.linalg.inv(np.linalg.cholesky(matrix)).T)

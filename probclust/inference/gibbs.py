@@ -36,6 +36,7 @@ class ConjugateGibbs:
     def step(self, key: Array, state: ChainState, number: Array, blocks: Blocks) -> ChainState:
         params_key, labels_key = jax.random.split(key)
         params = self.structure.draw(params_key, state.inner, state.params)
+        blocks = replace(blocks, key=jax.random.fold_in(key, 2))
         sums = sweep_span(self.structure, sampled(labels_key), params, blocks, None)
         log_likelihood, statistics = self.structure.summarise(params, sums)
         return ChainState(params, {"lp": log_likelihood}, statistics)
@@ -52,10 +53,15 @@ class Gibbs(Sampler):
     """
 
     def solve(self, problem: Problem) -> Solution:
-        if problem.table.frequencies is not None and problem.table.context.groups is None:
+        model, surveyed = problem.model, problem.table.surveyed
+        unbounded = isinstance(model, DirichletProcess)
+        if surveyed and unbounded:
+            raise InputError(f"Gibbs cannot fit {model} with sampling_weights: use VI")
+        if problem.table.frequencies is not None and problem.table.context.groups is None and not surveyed:
             problem = _repeated(problem)
-        structure, model = problem.bind("posterior"), problem.model
-        blocks, unbounded = structure.blocks(problem.table), isinstance(model, DirichletProcess)
+        # A likelihood raised to a weight has no labels to draw, so with survey weights they are summed out.
+        structure = problem.bind("gradient" if surveyed else "posterior")
+        blocks = structure.blocks(problem.table)
 
         def find_starts() -> list[Maximum]:
             if isinstance(model, DirichletProcess):
@@ -78,8 +84,8 @@ class Gibbs(Sampler):
             kernel, states = HamiltonianGibbs.prepare(structure, starts, self.warmup, unbounded, problem.seed)
         elif unbounded:
             kernel, blocks = (
-                SplitMergeGibbs.prepare(structure, problem.table),
-                replace(blocks, size=len(blocks.values)),
+                SplitMergeGibbs.prepare(structure, problem.table, model.start_methods(problem.table)[0]),
+                problem.table.as_block(),
             )
             states = [_dispersed(start, "k") for start in starts]
         else:

@@ -89,7 +89,7 @@ class GradientClimber(Climber):
         super().__post_init__()
         self.geometry = Geometry(self.structure)
         self._on_device = jax.device_put(self.structure)
-        self._free = self.with_given(np.full(len(self.table.buffer), -1, np.int32))
+        self._free = self.with_given(np.full(self.table.capacity, -1, np.int32))
 
     def with_given(self, given: np.ndarray) -> Blocks:
         return jax.device_put(replace(self.blocks, given=given))
@@ -153,12 +153,12 @@ class GradientClimber(Climber):
         if all(hasattr(kind.density.family, "init") or not kind.density.size for kind in kinds):
             return cells
         dealt = (
-            rng.permutation(len(self.table.buffer))
+            rng.permutation(self.table.capacity)
             if self.table.context.groups is None
             else self.table.context.groups
         )
         placed = np.flatnonzero(~self.structure.noise)
-        blocks = self.with_given(placed[dealt % len(placed)].astype(np.int32))
+        blocks = self.with_given(self.pad(placed[dealt % len(placed)].astype(np.int32)))
         if not np.isfinite((point := self.evaluate(vector, blocks)).value):
             point, blocks = self.evaluate(vector), self._free
         if not np.isfinite(point.value):
@@ -198,6 +198,10 @@ class GradientClimber(Climber):
     def take_over(self, attempt: Attempt) -> Attempt:
         return Attempt(self._run(attempt.run.vector))
 
+    def again(self, params: MixtureParams) -> Attempt:
+        cells = np.column_stack([part for part in params if part is not None])
+        return Attempt(self._run(self.structure.vector(cells)))
+
     def resume(self, attempt: Attempt) -> Attempt:
         gauges = attempt.run.gauges._replace(status=Status.RUNNING)
         return replace(attempt, run=attempt.run._replace(gauges=gauges))
@@ -207,15 +211,16 @@ class GradientClimber(Climber):
     ) -> list[Attempt]:
         def climb(attempt: Attempt) -> Attempt:
             run, history = attempt.run, list[float]()
+            free = jax.device_put(replace(self._free, **attempt.own)) if attempt.own else self._free
             if run.gauges.iteration < 0:
                 assert attempt.given is not None
-                blocks = self.with_given(attempt.given)
+                blocks = replace(free, given=jax.device_put(attempt.given))
                 first = self._ascend(
                     self._run(run.vector), blocks, _FIRST_STEP_TOLERANCE, _FIRST_STEP_ITERATIONS, alone, []
                 )
                 run = self._run(first.vector)
-            run = self._ascend(run, self._free, tol, max_iter, alone, history)
-            return Attempt(run, attempt.given, (*attempt.history, np.array(history)))
+            run = self._ascend(run, free, tol, max_iter, alone, history)
+            return Attempt(run, attempt.given, (*attempt.history, np.array(history)), own=attempt.own)
 
         if alone or pass_cost(self.structure, self.blocks) < _THREAD_COST:
             return [climb(attempt) for attempt in attempts]

@@ -43,6 +43,8 @@ class HamiltonianGibbs:
     warmup: Any
     unbounded: bool = static()
     """Whether empty clusters are drawn from the prior, which is how new ones are born."""
+    always_summed: bool = static()
+    """Whether labels are never drawn: given them, the weights would have no closed form."""
 
     passes = 5.0
 
@@ -52,8 +54,9 @@ class HamiltonianGibbs:
     ) -> tuple["HamiltonianGibbs", list[ChainState]]:
         climber: Any = starts[0].climber
         run, found = starts[0].attempt.run, climber.structure
+        always_summed = climber.table.surveyed or found.membership is not None
         (labels,) = score_rows(found, run.params, climber.table, "labels")
-        root = climber.laplace(starts[0].attempt, labels.astype(np.int32))
+        root = climber.laplace(starts[0].attempt, None if always_summed else labels.astype(np.int32))
         sizes = np.broadcast_to(run.point.sums.sizes[:, None], found.places.shape)
         reference = found.add_up(sizes)
         if unbounded:  # any slot may come to hold any cluster, so all get the largest one's scales
@@ -63,9 +66,15 @@ class HamiltonianGibbs:
             )
             root = Root(structure.add_up(np.broadcast_to(spread[largest], sizes.shape)))
             reference = np.full(len(root.factor), sizes[largest, 0])
-        summed = root if unbounded else climber.laplace(starts[0].attempt)
+        summed = root if unbounded or always_summed else climber.laplace(starts[0].attempt)
         kernel = HamiltonianGibbs(
-            structure.without_information(), root, summed, reference, np.int64(warmup), unbounded
+            structure.without_information(),
+            root,
+            summed,
+            reference,
+            np.int64(warmup),
+            unbounded,
+            always_summed,
         )
         rng, states = np.random.default_rng(seed), []
         for start in starts:
@@ -83,7 +92,7 @@ class HamiltonianGibbs:
         structure, (vector, log_steps) = self.structure, state.inner
         labels_key, move_key, weights_key, birth_key = jax.random.split(key, 4)
         labels, log_likelihood = blocks.for_each(partial(structure.label, state.params, sampled(labels_key)))
-        summed = (number % 2 == 1) & (not self.unbounded)
+        summed = ((number % 2 == 1) | self.always_summed) & (not self.unbounded)
         step, blocks = (
             jnp.exp(log_steps[summed.astype(int)]),
             replace(blocks, given=jnp.where(summed, -1, labels)),

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from probclust.data.arguments import non_negative, whole_number
 from probclust.data.blocks import capacity
 from probclust.data.scales import count_distinct
+from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.geometry.coreset import coreset
 from probclust.inference.ascent import Status
 from probclust.inference.base import Problem, Solution
 from probclust.inference.climber import Climber, ClosedFormClimber
+from probclust.inference.progress import Progress
 from probclust.inference.schedules import Attempt
 from probclust.inference.search import THOROUGH, THRIFTY, Search
 from probclust.inference.support import require_possible_rows
@@ -37,10 +39,11 @@ class Maximum(NamedTuple):
 
     def solution(self, estimator: str) -> Solution:
         run, structure = self.attempt.run, self.climber.structure
+        shares = run.statistics(structure).shares
         return Solution(
             structure,
             run.params,
-            run.statistics(structure).shares,
+            shares,
             np.concatenate(self.attempt.history),
             converged=bool(run.gauges.status == Status.CONVERGED),
             estimator=estimator,
@@ -48,22 +51,30 @@ class Maximum(NamedTuple):
             starts=self.starts,
             starts_at_best=self.starts_at_best,
             labels=self.attempt.labels,
+            estimates={"weights": shares[: structure.k]} if getattr(structure, "membership", None) else {},
         )
 
 
-def climber_for(
-    structure: Structure, problem: Problem, hard: bool = False, variational: bool = False
+def climber_on(
+    structure: Structure, table: Table, hard: bool, progress: Progress, **settings: Any
 ) -> Climber:
     """With closed-form steps if the structure has them, and otherwise with gradients."""
     if structure.differentiable:
         from probclust.inference.gradient import GradientClimber  # it loads NumPyro
 
-        return GradientClimber(structure, problem.table, hard, problem.progress)
-    if not structure.runs_in_numpy:
-        require_possible_rows(structure, structure.blank()[0], problem.table)
-    return ClosedFormClimber(
-        structure, problem.table, hard or structure.always_hard, problem.progress, variational
-    )
+        return GradientClimber(structure, table, hard, progress, **settings)
+    return ClosedFormClimber(structure, table, hard or structure.always_hard, progress, **settings)
+
+
+def climber_for(
+    structure: Structure, problem: Problem, hard: bool = False, variational: bool = False
+) -> Climber:
+    table = problem.table
+    # A built-in family that stands alone has checked its own support.
+    if not structure.differentiable and (structure.densities or len(set(structure.roles)) > 1):
+        require_possible_rows(structure, structure.blank()[0], table)
+    methods = problem.model.start_methods(table)
+    return climber_on(structure, table, hard, problem.progress, variational=variational, methods=methods)
 
 
 @dataclass(frozen=True)
@@ -106,16 +117,17 @@ class Ascent:
             return
         scout_rows = capacity(max(4096, 2 * structure.slots * structure.rows_needed()))
         large = table.n_rows > 2 * scout_rows and not grouped
-        search, starts = (self._search_samples if large else self._search)(climber, scout_rows, problem.seed)
+        seed = problem.seed
+        search, starts = (
+            self._search_samples(climber, scout_rows, seed) if large else self._search(climber, seed)
+        )
         for found, start in starts:
             if attempt := self._finish(climber, start, problem, alone=large):
                 yield Maximum(
                     climber, attempt, attempt.objective, len(search.reached), search.starts_at(found)
                 )
 
-    def _search(
-        self, climber: Climber, scout_rows: int, seed: int
-    ) -> tuple[Search, list[tuple[Attempt, Attempt]]]:
+    def _search(self, climber: Climber, seed: int) -> tuple[Search, list[tuple[Attempt, Attempt]]]:
         search = Search(climber, THOROUGH, max(self.tol, _SEARCH_TOLERANCE), self.max_iter)
 
         def again(found: Attempt) -> Attempt:
@@ -173,5 +185,5 @@ def _on_sample(climber: Climber, size: int, seed: int) -> Climber:
     k, rng = int(climber.structure.k), np.random.default_rng([seed, size])
     sample = table.remember(("sample", size, seed), lambda: coreset(table, size, rng))
     if table.context.covariates is None and count_distinct(sample, k) < k:
-        sample = table.remember("distinct", table.distinct_rows)
+        sample = table.remember("distinct", table.distinct_rows)[0]
     return replace(climber, table=sample)

@@ -42,7 +42,8 @@ class Recorder:
         if unknown := set(keep or ()) - set(described):
             raise InputError(f"keep names {unknown.pop()!r}, but the parameters are {', '.join(described)}")
         small = [name for name, values in described.items() if values.size * total <= _MOST_CELLS]
-        self.named: dict[str, list[np.ndarray]] = {name: [] for name in (small if keep is None else keep)}
+        kept = [*(small if keep is None else keep), *{"membership"}.intersection(described)]
+        self.named: dict[str, list[np.ndarray]] = {name: [] for name in kept}
         cells = sum(leaf.size for leaf in jax.tree.leaves(example))
         self.stride = -(-cells * total // _MOST_CELLS)
         # Moments about a value that is near the mean keep their digits.

@@ -1,9 +1,9 @@
 """What a fitted structure says about each row. Rows x k is held only when it is asked for."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, Literal
 
+import jax
 import numpy as np
 from jax import lax
 
@@ -48,12 +48,13 @@ def _log_joint(structure: Structure, params: Params, blocks: Blocks) -> Any:
 def log_joint_of(structure: Structure, params: Params, table: Table) -> np.ndarray:
     """k x rows, for a table that is small enough to hold it."""
     log_joint: Any
+    structure = structure.reading(table)
     if structure.runs_in_numpy and table.context.groups is None:
-        log_joint = structure.log_joint(params, Block(table.values, table.weights))  # type: ignore[arg-type]
+        context = jax.tree.map(lambda array: array[: table.n_rows], table.context)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            log_joint = structure.log_joint(params, Block(table.values, table.weights, None, context))  # type: ignore[arg-type]
     else:
-        log_joint = np.asarray(
-            _log_joint(structure, params, replace(table.blocks(1), size=len(table.buffer)))
-        )
+        log_joint = np.asarray(_log_joint(structure, params, table.as_block()))
     return log_joint[: structure.k, : table.n_rows]
 
 
@@ -90,13 +91,14 @@ def score_rows(structure: Structure, params: Params, table: Table, *wanted: Outp
     outputs, store = collector.outputs, collector.store
     if not table.n_rows:
         return outputs
-    if table.values.size * structure.slots <= _NUMPY_CELLS:
+    structure = structure.reading(table)
+    if table.n_rows * max(table.n_columns * structure.slots, structure.width() // 4) <= _NUMPY_CELLS:
         store(0, outputs_of(log_joint_of(structure, params, table), wanted))
         return outputs
 
     blocks = structure.blocks(table)
     per_block = blocks.size * max(structure.slots, structure.row_cost() / 2000)
-    count = int(np.clip(_CHUNK_CELLS // per_block, 1, max(len(table.buffer) // blocks.size // 2, 1)))
+    count = int(np.clip(_CHUNK_CELLS // per_block, 1, max(table.capacity // blocks.size // 2, 1)))
     parallel_map(
         lambda first: store(
             first * blocks.size, to_host(_score_chunk(structure, params, blocks, first, count, wanted))

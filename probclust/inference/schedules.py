@@ -40,6 +40,8 @@ class Attempt:
     history: tuple[np.ndarray, ...] = ()
     labels: np.ndarray | None = None
     """Each row's cluster, if the schedule keeps track of it; -1 where in doubt."""
+    own: Any = None
+    """Fields of `Blocks` that this run has in place of the table's, such as a bootstrap's weights."""
 
     @property
     def objective(self) -> float:
@@ -58,16 +60,17 @@ def pass_cost(structure: Structure, blocks: Blocks) -> float:
 
 @compiled(static_argnums=1)
 def _climb_lanes(
-    structure: Structure, rules: Rules, blocks: Blocks, runs: Run, given: Any, limits: Limits, steps: Any
+    structure: Structure, rules: Rules, blocks: Blocks, runs: Run, own: Any, limits: Limits, steps: Any
 ) -> tuple[Run, Any]:
     def climb(lane: tuple[Run, Any, Any]) -> tuple[Run, Any]:
-        run, given, steps = lane
+        run, own, steps = lane
+        rows, given = replace(blocks, **own), own["given"]
         free = -1 if given.ndim == 1 else 0
 
         def iterate(state: tuple[Run, Any, Any]) -> tuple[Run, Any, Any]:
             run, history, step = state
-            params, log_prior = propose(structure, rules, run, blocks)
-            imposed = replace(blocks, given=jnp.where(run.gauges.iteration < 0, given, free))
+            params, log_prior = propose(structure, rules, run, rows)
+            imposed = replace(rows, given=jnp.where(run.gauges.iteration < 0, given, free))
             run = absorb(
                 structure,
                 run,
@@ -81,7 +84,7 @@ def _climb_lanes(
         start = run, jnp.full(_STEPS_PER_CALL, -np.inf), jnp.uint32(0)
         return lax.while_loop(lambda state: state[0].going(limits) & (state[2] < steps), iterate, start)[:2]
 
-    return lax.map(climb, (runs, given, steps))  # in turn: under vmap all would wait for the slowest
+    return lax.map(climb, (runs, own, steps))  # in turn: under vmap all would wait for the slowest
 
 
 def climb_together(
@@ -101,12 +104,15 @@ def climb_together(
     def climb(batch: list[Attempt]) -> list[Attempt]:
         filled = batch + batch[:1] * (lanes - len(batch))
         runs = jax.tree.map(lambda *leaves: np.array(leaves), *(attempt.run for attempt in filled))
-        given = np.array([unlabelled if attempt.given is None else attempt.given for attempt in filled])
+        fields = [
+            {"given": unlabelled if one.given is None else one.given, **(one.own or {})} for one in filled
+        ]
+        own = jax.tree.map(lambda *leaves: np.array(leaves), *fields)
         going, histories = np.arange(lanes) < len(batch), []
         while going.any():
             steps = going * np.clip(CALL_COST / cost / going.sum(), 1, _STEPS_PER_CALL)
             runs, history = to_host(
-                _climb_lanes(structure, rules, blocks, runs, given, limits, steps.astype(np.uint32))
+                _climb_lanes(structure, rules, blocks, runs, own, limits, steps.astype(np.uint32))
             )
             histories.append(history)
             going &= runs._replace(scalars=runs.scalars.T).going(limits)
@@ -118,6 +124,7 @@ def climb_together(
                 jax.tree.unflatten(layout, [leaf[lane] for leaf in leaves]),
                 attempt.given,
                 (*attempt.history, history[lane][np.isfinite(history[lane])]),
+                own=attempt.own,
             )
             for lane, attempt in enumerate(batch)
         ]

@@ -8,7 +8,7 @@ import numpy as np
 from probclust.inference.climber import Climber
 from probclust.inference.rows import score_rows
 from probclust.inference.schedules import Attempt
-from probclust.inference.starts import split_and_merge, starts_for
+from probclust.inference.starts import matched_to_known, split_and_merge, starts_for
 
 _SAME_MAXIMUM = 2e-5  # per row: objectives this close count as one maximum
 _SCOUTING_ITERATIONS = 8
@@ -54,7 +54,7 @@ class Search:
         structure, maker = self.climber.structure, scout or self.climber
         k = int(structure.k)
         entries = _entries(
-            maker, starts_for(structure, maker.table, restarts, seed, polish=scout is not None)
+            maker, starts_for(structure, maker.table, maker.methods, restarts, seed, polish=scout is not None)
         )
         if scout and entries:
             scouted = scout.climb([attempt for attempt, _ in entries], self.tol, _SCOUTING_ITERATIONS)
@@ -83,7 +83,7 @@ class Search:
         structure, table, params = self.climber.structure, self.climber.table, attempt.run.params
         wanted = () if self.climber.hard else ("responsibilities", "log_density")
         scored = score_rows(structure, params, table, "labels", *wanted)
-        partitions = split_and_merge(table, structure.start_spaces[0], int(structure.k), *scored)
+        partitions = split_and_merge(table, self.climber.methods[0], int(structure.k), *scored)
         return _entries(self.climber, [(labels, 1) for labels in partitions])
 
     def _screen(self, entries: list[Entry], iterations: int) -> list[Entry]:
@@ -140,9 +140,8 @@ class Search:
 
 
 def _entries(climber: Climber, partitions: list[tuple[np.ndarray, int]]) -> list[Entry]:
-    k = climber.structure.k
+    k = int(climber.structure.k)
+    matched = ((matched_to_known(labels, climber.table, k), times) for labels, times in partitions)
     return [
-        (climber.start(labels), times)
-        for labels, times in partitions
-        if np.bincount(labels, minlength=k).all()
+        (climber.start(labels), times) for labels, times in matched if np.bincount(labels, minlength=k).all()
     ]

@@ -1,6 +1,7 @@
 """Gibbs sampling for a conjugate Dirichlet process, with split and merge moves (Jain and Neal 2004)."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -36,22 +37,25 @@ class SplitMergeGibbs:
     passes = 6.0
 
     @staticmethod
-    def prepare(structure: Any, table: Table) -> "SplitMergeGibbs":
+    def prepare(structure: Any, table: Table, space: Any) -> "SplitMergeGibbs":
         groups = table.context.groups
         arrays: Any = (
-            padded(embed(table, "scaled"), room=len(table.buffer)),
-            np.arange(len(table.buffer), dtype=np.int32) if groups is None else groups,
-            padded(table.label_weights, room=len(table.buffer)),
+            padded(embed(table, space), room=table.capacity),
+            np.arange(table.capacity, dtype=np.int32) if groups is None else groups,
+            padded(table.label_weights, room=table.capacity),
         )
         return SplitMergeGibbs(structure, *arrays)
 
     def step(self, key: Array, state: ChainState, number: Array, blocks: Blocks) -> ChainState:
         params_key, labels_key, move_key = jax.random.split(key, 3)
+        hidden = self.structure.components.hides_cells
         params = self.structure.draw(params_key, state.inner, state.params)
         labels, log_likelihood = self.structure.label(params, sampled(labels_key), blocks.block(0))
-        labels = lax.cond(
-            number % _MOVE_EVERY == 0, lambda: self._move(move_key, labels, params, blocks), lambda: labels
-        )
+        if hidden:  # a partition's evidence then has no closed form, so clusters only come and go one by one
+            blocks = replace(blocks, key=move_key)
+        else:
+            move = partial(self._move, move_key, labels, params, blocks)
+            labels = lax.cond(number % _MOVE_EVERY == 0, move, lambda: labels)
         statistics = self._statistics(labels, params, blocks)
         return ChainState(
             params, {"lp": log_likelihood, "k": (statistics.shares > 0).sum(dtype=float)}, statistics

@@ -1,10 +1,20 @@
 """Partitions to start runs from: fresh ones, and variations on a good one."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from probclust.data.table import Table
-from probclust.geometry.seeding import bisect, cluster_means, kmeans_plus_plus, merge_costs, refine
-from probclust.geometry.spaces import Space, embed
+from probclust.families.base import Dealer, Space
+from probclust.geometry.seeding import (
+    bisect,
+    cluster_means,
+    kmeans_plus_plus,
+    merge_costs,
+    nearest_centre,
+    refine,
+)
+from probclust.geometry.spaces import ANGULAR, embed, unit_rows
 from probclust.models.base import Structure
 from probclust.runtime import quiet_product
 
@@ -12,17 +22,19 @@ _LLOYD_STEPS = 10
 _SEEDS_AT_ONCE = 10
 _MERGES, _SPLITS = 2, 3
 
+Methods = tuple[Space | Dealer, ...]
+
 
 def starts_for(
-    structure: Structure, table: Table, count: int, seed: int, polish: bool
+    structure: Structure, table: Table, methods: Methods, count: int, seed: int, polish: bool
 ) -> list[tuple[np.ndarray, int]]:
     """Partitions to start from, each with how many of the `count` starts it stands for."""
     placed = np.flatnonzero(~structure.noise)
-    partitions = fresh_partitions(table, max(len(placed), 1), count, structure.start_spaces, seed, polish)
+    partitions = fresh_partitions(table, max(len(placed), 1), count, methods, seed, polish)
     if len(set(structure.roles)) == 1:
         return partitions
     # Where clusters differ in kind, it matters which part each one gets.
-    rng, points = np.random.default_rng(seed), embed(table, "scaled")
+    rng, points = np.random.default_rng(seed), embed(table, methods[0])  # type: ignore[arg-type]
     starts = []
     for parts in (parts for parts, times in partitions for _ in range(times)):
         labels = rng.permutation(placed)[parts].astype(np.int32)
@@ -32,42 +44,62 @@ def starts_for(
             remote = remote[: max(int(rng.uniform(0.02, 0.3) * len(remote)), len(noise))]
             labels[remote] = noise[np.arange(len(remote)) % len(noise)]
         starts.append((labels, 1))
+    if table.context.known is not None and (known := table.context.known[: table.n_rows]).max() >= 0:
+        sizes, means = cluster_means(
+            points[known >= 0], table.weights[known >= 0], known[known >= 0], structure.k
+        )
+        starts += [(nearest_centre(points, means), 1)] * bool(sizes.all())
     return starts
 
 
-def fresh_partitions(
-    table: Table, k: int, count: int, spaces: tuple[Space, ...], seed: int, polish: bool
-) -> list[tuple[np.ndarray, int]]:
-    """`count` k-means++ partitions, shared between `spaces`: each distinct one, and how often it came up.
+def matched_to_known(labels: np.ndarray, table: Table, k: int) -> np.ndarray:
+    """The partition, renumbered to agree with as many known labels as it can, and then made to agree."""
+    if table.context.known is None:
+        return labels
+    from scipy.optimize import linear_sum_assignment
 
-    Lloyd steps follow in whitened space and, to `polish`, in scaled space too.
-    """
+    known = table.context.known[: table.n_rows]
+    votes = np.bincount((labels * k + known)[known >= 0], table.weights[known >= 0], k * k).reshape(k, k)
+    numbers = linear_sum_assignment(votes + 1e-9 * np.eye(k), maximize=True)[1]
+    return np.where(known >= 0, known, numbers[labels]).astype(np.int32)
+
+
+def fresh_partitions(
+    table: Table, k: int, count: int, methods: Methods, seed: int, polish: bool
+) -> list[tuple[np.ndarray, int]]:
+    """`count` partitions, shared between the `methods`: each distinct one, and how often it came up."""
 
     def draw() -> list[tuple[np.ndarray, int]]:
         rng = np.random.default_rng([seed, k])
         found: dict[bytes, tuple[np.ndarray, int]] = {}
-        for position, space in enumerate(spaces):
-            points, wanted = embed(table, space), len(range(position, count, len(spaces)))
-            for done in range(0, wanted, _SEEDS_AT_ONCE):
-                for labels in kmeans_plus_plus(
-                    points, table.weights, k, min(wanted - done, _SEEDS_AT_ONCE), rng
-                ):
-                    labels = _by_first_appearance(
-                        refine(
-                            points,
-                            table.weights,
-                            labels,
-                            k,
-                            _LLOYD_STEPS * (space == "whitened" or (polish and space == "scaled")),
-                        ),
-                        k,
-                    )
-                    found[labels.tobytes()] = labels, found.get(labels.tobytes(), (None, 0))[1] + 1
+        for position, method in enumerate(methods):
+            for labels in _partitions_by(
+                method, table, k, len(range(position, count, len(methods))), rng, polish
+            ):
+                labels = _by_first_appearance(labels, k)
+                found[labels.tobytes()] = labels, found.get(labels.tobytes(), (None, 0))[1] + 1
         return list(found.values())
 
     if k == 1:
         return [(np.zeros(table.n_rows, np.int32), count)]
-    return table.remember(("partitions", k, count, spaces, seed, polish), draw)
+    return table.remember(("partitions", k, count, methods, seed, polish), draw)
+
+
+def _partitions_by(
+    method: Space | Dealer, table: Table, k: int, count: int, rng: np.random.Generator, polish: bool
+) -> Iterator[np.ndarray]:
+    """In a space they are by k-means++. Lloyd steps follow in whitened and angular ones and, to `polish`, in
+    scaled ones too."""
+    if isinstance(method, Dealer):
+        yield from (method.deal(table, k, rng) for _ in range(count))
+        return
+    steps = _LLOYD_STEPS * (method in ("whitened", *ANGULAR) or (polish and method in ("scaled", "logged")))
+    for done in range(0, count, _SEEDS_AT_ONCE):
+        points = embed(table, method)
+        if method in ANGULAR:  # few directions leave out the noise, and more keep small clusters
+            points = unit_rows(points[:, : (k + 1) * (3 if done % (2 * _SEEDS_AT_ONCE) else 1)])
+        for labels in kmeans_plus_plus(points, table.weights, k, min(count - done, _SEEDS_AT_ONCE), rng):
+            yield refine(points, table.weights, labels, k, steps)
 
 
 def _by_first_appearance(labels: np.ndarray, k: int) -> np.ndarray:

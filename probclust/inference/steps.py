@@ -11,7 +11,7 @@ from probclust.inference.base import Problem, Solution
 from probclust.inference.maxima import Maximum, climber_for
 from probclust.inference.rows import log_joint_of
 from probclust.inference.schedules import Attempt
-from probclust.inference.starts import starts_for
+from probclust.inference.starts import matched_to_known, starts_for
 
 
 class Steps:
@@ -34,8 +34,10 @@ class Steps:
         if problem.init is not None:
             return [problem.init if problem.init.ndim == 2 else np.eye(self.k)[problem.init]]
         return [
-            np.eye(self.k)[labels]
-            for labels, _ in starts_for(structure, problem.table, count, problem.seed, False)
+            np.eye(self.k)[matched_to_known(labels, problem.table, self.k)]
+            for labels, _ in starts_for(
+                structure, problem.table, self._climber.methods, count, problem.seed, False
+            )
         ]
 
     def maximise(self, responsibilities: np.ndarray, near: Attempt | None = None) -> Attempt | None:

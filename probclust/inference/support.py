@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from probclust.data.sources import describe_row
 from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.families.base import Params
@@ -12,10 +11,9 @@ from probclust.models.base import Structure
 
 def name_row(table: Table, position: int) -> str:
     """A row that counts, with its values."""
-    row = position if table.counted is None else int(np.flatnonzero(table.counted)[position])
-    values = table.values[position]
+    values = table.dense([position])[0]
     shown = f"{values[0]:g}" if len(values) == 1 else np.array2string(values, threshold=8, separator=", ")
-    return f"{describe_row(table.index, row)} ({shown})"
+    return f"{table.name_row(position)} ({shown})"
 
 
 def require_possible_rows(structure: Structure, params: Params, table: Table) -> None:
@@ -24,7 +22,10 @@ def require_possible_rows(structure: Structure, params: Params, table: Table) ->
         first = int(bad.argmax())
         where = name_row(table, first) + (f" and {bad.sum() - 1} more" if bad.sum() > 1 else "")
         if log_density[first] == -np.inf:
-            supports = " or ".join(dict.fromkeys(density.support for density in structure.densities))
+            supports = (
+                " or ".join(dict.fromkeys(density.support for density in structure.densities))
+                or "in every cluster"
+            )
             raise InputError(
                 f"{where}: outside the support of the likelihood, {supports}"
                 + ". Give the family an init that covers every row" * ("a parameter" in supports)

@@ -2,20 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from probclust.data.blocks import Block, Blocks, round_up
-from probclust.data.columns import Layout
+from probclust.data.blocks import Block, Blocks, padded, round_up
+from probclust.data.layout import Layout, numeric_columns
 from probclust.data.table import Table
 from probclust.errors import InputError
-from probclust.families.base import Need, Params, Result, Statistics, Sums, mix
-from probclust.geometry.spaces import Space
+from probclust.families.base import Dealer, Need, Params, Result, Space, Statistics, Sums, mix
 
 Total = Callable[[Callable[[Block], Sums]], Sums]
 """Sums a function of a block over the rows that the schedule gave to this call."""
@@ -23,6 +23,7 @@ Total = Callable[[Callable[[Block], Sums]], Sums]
 _BLOCK_BYTES = 2**19  # half of a typical second-level cache
 _LEAST_ROW_BYTES = 768  # along the rows of a block, or matrix products lose their speed
 _SMALL_CELLS = 2**14
+_NEEDS_WHOLE_ROWS = "this model needs each row whole or wholly missing"
 
 
 class LabelRule(Protocol):
@@ -46,7 +47,6 @@ class Structure(ABC):
     """Whether every row belongs to one cluster under any label rule."""
     differentiable: ClassVar[bool] = False
     """Whether it has gradients in place of closed-form parameter steps."""
-    start_spaces: ClassVar[tuple[Space, ...]] = ("scaled", "whitened")
 
     @property
     def active(self) -> Any:
@@ -69,8 +69,42 @@ class Structure(ABC):
     def rows_needed(self) -> int:
         """How many rows give one cluster a stable estimate."""
 
+    @property
+    def monotone(self) -> bool:
+        """Whether a parameter step is sure to raise the objective."""
+        return True
+
+    def reading(self, table: Table) -> "Structure":
+        """The same structure, able to pass over this table, or a refusal."""
+        table.refuse_gaps(_NEEDS_WHOLE_ROWS)
+        return self
+
+    def for_labelling(self) -> "Structure":
+        """The structure by which new rows are given to clusters."""
+        return self
+
+    def loosened(self, statistics: Statistics) -> Statistics:
+        """Statistics moved off any boundary at which a run on other rows would stick."""
+        return statistics
+
+    def row_order(self, table: Table) -> np.ndarray | None:
+        """A key by which to sort the rows, if that makes a pass cheaper."""
+        return None
+
     def blocks(self, table: Table) -> Blocks:
-        return table.blocks(max(_BLOCK_BYTES // self.width(), _LEAST_ROW_BYTES) // table.buffer.itemsize)
+        size = max(_BLOCK_BYTES // self.width(), _LEAST_ROW_BYTES) // table.buffer.dtype.itemsize
+        if table.sparse and not self.differentiable:  # each block's sums have every column
+            size = max(size, 2 * table.n_columns * table.n_rows // (table.values.size + 1))
+        blocks = table.blocks(size)
+        if blocks.count == 1 or (key := self.row_order(table)) is None:
+            return blocks
+        order = np.argsort(key, kind="stable").astype(np.int32)
+        whole = order[: table.n_rows // blocks.size * blocks.size].reshape(-1, blocks.size)
+        np.random.default_rng(0).shuffle(whole)  # so that every shard gets its share of the dear blocks
+        return replace(
+            blocks,
+            order=jax.device_put(padded(np.append(order, np.arange(table.n_rows, table.capacity)), np.int32)),
+        )
 
     @abstractmethod
     def blank(self) -> tuple[Params, Statistics]:
@@ -84,9 +118,9 @@ class Structure(ABC):
     def summarise(self, params: Params, sums: Sums) -> tuple[Any, Statistics]:
         """The objective in nats, and the statistics, whose `shares` give each cluster's part of the data."""
 
-    @abstractmethod
     def maximise(self, statistics: Statistics, previous: Params, blocks: Blocks) -> tuple[Params, Any]:
         """The point estimate, and its log prior."""
+        raise NotImplementedError
 
     def expect(self, statistics: Statistics, previous: Params, blocks: Blocks) -> tuple[Params, Any]:
         """Parameters that give the posterior's expected log joint, and minus its KL from the prior."""
@@ -132,10 +166,6 @@ class Structure(ABC):
         """Why a converged run is a spurious maximum, or ""."""
         return ""
 
-    def location(self, params: Params) -> Float[np.ndarray, "k columns"] | None:
-        """Each cluster's mean in the data's units, if that sums it up better than its parameters."""
-        return None
-
     @abstractmethod
     def describe(self, draws: Params) -> Mapping[str, np.ndarray]:
         """`weights` and the clusters' parameters by name, in the data's units, as draws x k x ...."""
@@ -149,6 +179,14 @@ class Structure(ABC):
         return jax.tree.map(lambda leaf: leaf[: self.k], per_cluster)
 
 
+class Prepared(NamedTuple):
+    model: "Model"
+    """A private copy, in which the data has decided whatever was left open."""
+    table: Table
+    """With only the columns and covariates that it uses."""
+    layout: Layout
+
+
 class Model(ABC):
     """What `pc.fit` fits."""
 
@@ -157,14 +195,30 @@ class Model(ABC):
         """k, or its upper limit where it is inferred."""
         return self.k  # type: ignore[attr-defined]
 
-    def choose_columns(self, table: Table) -> tuple[Table, Layout]:
-        return table, Layout.whole(table)
+    @property
+    def takes_sparse(self) -> bool:
+        return False
 
-    def check_context(self, table: Table) -> None:
-        """Refuse covariates or groups that would be ignored."""
-        for name, given in table.context._asdict().items():
+    def prepare(self, table: Table) -> Prepared:
+        """Choose the columns, and refuse whatever would be ignored."""
+        for name, given in (
+            ("covariates", table.context.covariates),
+            ("groups", table.context.groups),
+            ("known_labels", table.context.known),
+        ):
             if given is not None:
                 raise InputError(f"{self} does not use {name}")
+        used, layout = numeric_columns(table)
+        used.refuse_gaps(_NEEDS_WHOLE_ROWS)
+        return Prepared(self, used, layout)
+
+    def start_methods(self, table: Table) -> tuple[Space | Dealer, ...]:
+        """Starts are shared between these. The first is a space."""
+        return "scaled", "whitened"
+
+    def population(self, table: Table, params: Mapping[str, np.ndarray]) -> Any:
+        """The `Population` with these draws x k x ... parameters."""
+        raise NotImplementedError
 
     @abstractmethod
     def bind(self, table: Table, need: Need, room: int) -> Structure:
@@ -176,6 +230,6 @@ class Model(ABC):
 
 def slots_for(k: int, table: Table) -> int:
     """Room for k clusters. On small data idle slots cost next to nothing, and compiling is all the cost."""
-    if k <= 10 and table.buffer.size <= _SMALL_CELLS:
+    if k <= 10 and table.capacity * table.n_columns <= _SMALL_CELLS:
         return 10
     return round_up(k, 4)

@@ -16,21 +16,20 @@ from probclust.models.base import LabelRule, Total
 from probclust.models.independent import MixtureParams, MixtureStructure, MixtureSums
 from probclust.runtime import pytree
 
-Cells = Float[Array, "slots 1+size"]
-"""For each cluster, its log odds and its unconstrained parameters."""
+Cells = Float[Array, "slots cells"]
+"""For each cluster, its log odds, its unconstrained parameters, and any slopes of its log odds."""
 
 
 @pytree
 class DifferentiableMixture(MixtureStructure):
     components: Densities
-    places: Int[Array, "slots 1+size"]
+    places: Int[Array, "slots cells"]
     """Where each cell is in the vector; -1 if it is not free."""
     base: Cells
     """The cells that are not free."""
     prior_shares: Float[Array, "slots size"]
     jacobian: Any
     """1 for the density of the vector, and 0 for that of the parameters."""
-    cluster_roles: Any
 
     differentiable: ClassVar[bool] = True
 
@@ -38,23 +37,11 @@ class DifferentiableMixture(MixtureStructure):
     def with_prior(self) -> bool:
         return self.components.kinds[0].density.with_prior
 
-    @property
-    def roles(self) -> np.ndarray:
-        return np.asarray(self.cluster_roles)[: self.k]
-
-    @property
-    def noise(self) -> np.ndarray:
-        bare = [slot for kind in self.components.kinds if not kind.density.size for slot in kind.slots]
-        return np.isin(np.arange(self.k), bare)
-
     def n_parameters(self) -> int:
         return int(self.places.max()) + 1
 
     def without_information(self) -> "DifferentiableMixture":
         return replace(self, components=replace(self.components, with_information=False))
-
-    def maximise(self, statistics: Any, previous: Any, blocks: Blocks) -> tuple[Any, Any]:
-        raise NotImplementedError("there is no closed form: follow `slope`")
 
     def cells(self, vector: Any) -> Any:
         """NumPy or JAX."""
@@ -65,6 +52,7 @@ class DifferentiableMixture(MixtureStructure):
         """The inverse of `cells`. Copies of a shared parameter are averaged."""
         cells = cells.copy()
         cells[:, 0] -= cells[0, 0] - self.base[0, 0]
+        cells[:, 1 + self.components.size :] -= cells[0, 1 + self.components.size :]
         return self.add_up(cells) / self.add_up(np.ones(cells.shape))
 
     def add_up(self, cells: Any, size: int = 0) -> Any:
@@ -77,11 +65,15 @@ class DifferentiableMixture(MixtureStructure):
     def params(self, cells: Any) -> MixtureParams:
         xp = cells.__array_namespace__()
         odds = cells[:, 0] - cells[:, 0].max()
-        return MixtureParams(odds - xp.log(xp.exp(odds).sum()), cells[:, 1:])
+        end = 1 + self.components.size
+        slopes = None if self.membership is None else cells[:, end:]
+        return MixtureParams(odds - xp.log(xp.exp(odds).sum()), cells[:, 1:end], slopes)
 
     def log_prior(self, cells: Cells) -> Array:
-        log_weights, free = self.params(cells)
+        log_weights, free, slopes = self.params(cells)
         of_weights = self.weight_prior.log_density(log_weights, self.active, self.jacobian)
+        if self.membership is not None:
+            of_weights += self.membership.log_prior(slopes, self.active)
         of_components = self.components.log_prior(free, self.prior_shares, self.jacobian)
         return jnp.where((self.places[:, 0] >= 0).any(), of_weights, 0) + of_components
 
@@ -92,8 +84,14 @@ class DifferentiableMixture(MixtureStructure):
         params = self.params(cells)
         sums = self.sweep(params, rule, total, np.float64)
         # Fisher's identity: the gradient is that of the expected log joint, which the pass has summed.
-        of_odds = sums.counts - sums.counts.sum() * jnp.exp(params.log_weights)
-        value, gradient = sums.objective, jnp.column_stack([of_odds, sums.components.gradient])
+        if sums.membership is None:
+            of_odds = (sums.counts - sums.counts.sum() * jnp.exp(params.log_weights))[:, None]
+        else:
+            of_odds = sums.membership.observed - sums.membership.information[:, 0]
+        value, gradient = (
+            sums.objective,
+            jnp.hstack([of_odds[:, :1], sums.components.gradient, of_odds[:, 1:]]),
+        )
         if self.with_prior:
             log_prior, pull = jax.value_and_grad(self.log_prior)(cells)
             value, gradient = value + prior_share * log_prior, gradient + prior_share * pull

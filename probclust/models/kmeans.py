@@ -16,19 +16,43 @@ from probclust.data.blocks import Block, Blocks, pick
 from probclust.data.scales import common_spread, fits_single_precision, require_distinct_rows, scales_of
 from probclust.data.table import Table
 from probclust.errors import InputError
-from probclust.families.base import Need, Result
+from probclust.families.base import Need, Result, Space
+from probclust.families.clusters import Clusters
 from probclust.families.gaussian.forms import Scaling
+from probclust.families.special import namespace
 from probclust.geometry.nearest import rank_scores
-from probclust.geometry.spaces import Space
 from probclust.models.base import LabelRule, Model, Structure, Total, slots_for
+from probclust.models.population import Population
 from probclust.runtime import pytree, static
 
 _CROWDING_LIMIT = {4: 1e4, 8: 1e9}  # by the bytes of a float
 _LEAST_INERTIA = 1e-300
 
 
+class CentreModel(Model):
+    def start_methods(self, table: Table) -> tuple[Space, ...]:
+        return ("raw",)
+
+    def population(self, table: Table, params: Mapping[str, np.ndarray]) -> Population:
+        return _CentrePopulation(table, params)
+
+
+class _CentrePopulation(Population):
+    @property
+    def clusters(self) -> Clusters:
+        return Clusters(None, self.table, self._flat)
+
+    def restored(self) -> tuple[Structure, Any]:
+        means, k, one = self.params["mean"], self.shape[1], np.float64(1)
+        centre = np.median(means[0], axis=0)
+        scaling: Any = Scaling(centre, np.float64(np.median(np.abs(means[0] - centre)) or 1))
+        centres = Centres(scaling, np.int32(k), one, one, k, single=False)
+        scaled = scaling.rows(means, np.float64)
+        return centres, CentreParams(scaled, np.array([centres.crowding(draw) for draw in scaled]))  # type: ignore[arg-type]
+
+
 @dataclass(frozen=True)
-class KMeans(Model):
+class KMeans(CentreModel):
     """`k` centres that minimise the summed squared distance from each row to its nearest, the `inertia`.
 
     This is hard EM on `GMM(k, "tied_spherical")` with equal, fixed weights. It has no likelihood.
@@ -105,7 +129,6 @@ class Centres(Structure):
     single: bool = static()
 
     always_hard: ClassVar[bool] = True
-    start_spaces: ClassVar[tuple[Space, ...]] = ("raw",)
 
     @property
     def d(self) -> int:
@@ -198,11 +221,13 @@ class Centres(Structure):
 
         start = statistics.mean, self.active & (statistics.shares > 0)
         mean = lax.while_loop(lambda state: (self.active & ~state[1]).any(), reseed, start)[0]
-        lengths = (mean**2).sum(axis=1)
-        others = self.active[:, None] & ~jnp.eye(self.slots, dtype=bool)
-        gaps = lengths + jnp.where(others, lengths[:, None] - 2 * mean @ mean.T, np.inf).min(axis=0)
-        crowding = jnp.where(self.active, lengths / jnp.maximum(gaps, _LEAST_INERTIA), 0)
-        return CentreParams(mean, crowding), jnp.zeros(())
+        return CentreParams(mean, self.crowding(mean)), jnp.zeros(())
+
+    def crowding(self, mean: Any) -> Any:
+        xp, lengths = namespace(mean), (mean**2).sum(axis=1)
+        others = self.active[:, None] & ~xp.eye(self.slots, dtype=bool)
+        gaps = lengths + xp.where(others, lengths[:, None] - 2 * mean @ mean.T, np.inf).min(axis=0)
+        return xp.where(self.active, lengths / xp.maximum(gaps, _LEAST_INERTIA * (1 + lengths)), 0)
 
     def _badly_served_row(self, mean: Array, placed: Array, blocks: Blocks) -> Array:
         """Of a block of rows from all over the table, the farthest from any centre, scaled.
@@ -224,8 +249,5 @@ class Centres(Structure):
         start = jnp.int64(0), jnp.bool_(False), mean[0]
         return lax.while_loop(lambda state: ~state[1] & (state[0] < blocks.count), search, start)[2]
 
-    def location(self, params: CentreParams) -> np.ndarray:
-        return self.scaling.restore(params.mean[..., : self.k, :])
-
     def describe(self, draws: CentreParams) -> Mapping[str, np.ndarray]:
-        return {"mean": self.location(draws)}
+        return {"mean": self.scaling.restore(draws.mean[:, : self.k])}

@@ -1,6 +1,6 @@
 """Binding unlike components, `shared=` and `fixed=` to a table."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,37 +8,32 @@ import numpy as np
 from probclust.data.sources import numeric_array
 from probclust.data.table import Table
 from probclust.errors import InputError
-from probclust.families.base import Family, Need
+from probclust.families.base import Family, Need, Within, element_labels
 from probclust.families.density import Density, Parameter
 from probclust.families.generic import Densities, Kind
+from probclust.families.unlike import kinds_of, require_one_measure
 from probclust.models.differentiable import DifferentiableMixture
-from probclust.models.weights import Dirichlet
 
 
 def bind_differentiable(
     families: Sequence[Family],
     shared: Sequence[str],
     fixed: Mapping[str, Any],
-    weight_prior: Dirichlet,
     table: Table,
     need: Need,
     room: int,
-    within: Callable[[], np.ndarray],
+    within: Within,
+    common: Mapping[str, Any],
 ) -> DifferentiableMixture:
-    k = len(families)
-    members: dict[int, list[int]] = {}
-    for slot, family in enumerate(families):
-        members.setdefault(next(i for i, other in enumerate(families) if _alike(other, family)), []).append(
-            slot
-        )
-    if len(members) == 1:
-        members[0] = list(range(room))
-    slots = sum(map(len, members.values()))
+    """`common` has the fields that every mixture's structure has."""
+    k, listed = len(families), kinds_of(families)
+    members = [list(range(room))] if len(listed) == 1 else [list(slots) for _, slots in listed]
+    slots = sum(map(len, members))
     densities = [
-        Density(families[first].adapt(table, within), table, need != "likelihood") for first in members
+        Density(family.adapt(table, within), table, need != "likelihood").reading(table)
+        for family, _ in listed
     ]
-    if len({density.discrete for density in densities}) > 1:
-        raise InputError("the components mix discrete and continuous likelihoods, which cannot be compared")
+    require_one_measure(density.discrete for density in densities)
     known = {one.name for density in densities for one in density.parameters}
     for name in [*shared, *(name for name in fixed if name != "weights")]:
         if not isinstance(name, str) or not known & {name, name.partition(".")[0]}:
@@ -49,12 +44,14 @@ def bind_differentiable(
 
     size = max(density.size for density in densities)
     # Cells with one owner are one parameter: a cluster owns its own, and a shared one has its first cluster.
-    owners = np.full((slots, 1 + size), -1)
+    width = 1 + size + (common["membership"].size if common["membership"] else 0)
+    owners = np.full((slots, width), -1)
+    owners[1:k, 1 + size :] = np.arange(1, k)[:, None]
     base = np.zeros(owners.shape)
     base[:, 0] = _log_weights(fixed.get("weights"), k, slots)
     owners[1:k, 0] = -1 if "weights" in fixed else np.arange(1, k)
     kinds = []
-    for density, own in zip(densities, members.values(), strict=True):
+    for density, own in zip(densities, members, strict=True):
         used = [slot for slot in own if slot < k]
         owners[used, 1 : 1 + density.size] = np.array(used)[:, None]
         base[own, 1 : 1 + density.size] = np.asarray(density.start)
@@ -62,30 +59,19 @@ def bind_differentiable(
             if found := _find(name, density, table):
                 owners[np.ix_(used, 1 + found[2])] = used[0]
         kinds.append(_fix(density, own, fixed, table, k, owners))
-    cell_names = np.where(owners >= 0, owners * (1 + size) + np.arange(1 + size), -1)
+    cell_names = np.where(owners >= 0, owners * width + np.arange(width), -1)
     names, places, copies = np.unique(cell_names, return_inverse=True, return_counts=True)
     places = places.reshape(owners.shape)
-    shares = np.where(owners >= 0, 1 / copies[places], 0)[:, 1:]
+    shares = np.where(owners >= 0, 1 / copies[places], 0)[:, 1 : 1 + size]
     return DifferentiableMixture(
         components=Densities(tuple(kinds), (shares == 1).sum(axis=1), with_information=True),
-        weight_prior=weight_prior,
-        k=np.int32(k),
-        n=np.float64(table.n),
-        n_labels=np.float64(table.n_labels),
         slots=slots,
         places=places - int(names[0] < 0),  # type: ignore[arg-type]
         base=base,  # type: ignore[arg-type]
         prior_shares=shares,  # type: ignore[arg-type]
         jacobian=np.float64(need != "mode"),
         cluster_roles=_roles(kinds, base[:, 0]),
-    )
-
-
-def _alike(one: Family, other: Family) -> bool:
-    settings, others = vars(one), vars(other)
-    same = type(one) is type(other) and settings.keys() == others.keys()
-    return same and all(
-        value is others[name] or np.array_equal(value, others[name]) for name, value in settings.items()
+        **common,
     )
 
 
@@ -110,12 +96,15 @@ def _find(name: str, density: Density, table: Table) -> tuple[Parameter, Any, np
         return parameter, ..., positions
     if len(parameter.shape) != 1 or not (parameter.elementwise or parameter.unbounded):
         raise InputError(f"{name!r}: {stem!r} can only be shared or fixed as a whole")
-    layouts = [table.columns, getattr(table.covariate_layout, "columns", ()), range(len(positions))]
-    for labels in (list(map(str, names)) for names in layouts if len(names) == len(positions)):
-        if label in labels:
-            return parameter, labels.index(label), positions[[labels.index(label)]]
+    covariates = table.covariate_layout.names if table.covariate_layout else ()
+    layouts = [element_labels(density.family, table, stem), covariates, range(len(positions))]
+    named = [list(map(str, names)) for names in layouts if len(names) == len(positions)]
+    for labels in named:
+        # A categorical covariate stands for the terms of all its levels.
+        if elements := [i for i, own in enumerate(labels) if own == label or own.startswith(f"{label}=")]:
+            return parameter, elements[0] if len(elements) == 1 else elements, positions[elements]
     raise InputError(
-        f"{name!r}: {stem!r} has no element {label!r}; give a column's name, or 0 to {len(positions) - 1}"
+        f"{name!r}: {stem!r} has no element {label!r}; give a position from 0, or one of {', '.join(named[0][:20])}"
     )
 
 
@@ -170,4 +159,7 @@ def _roles(kinds: Sequence[Kind], log_weights: np.ndarray) -> np.ndarray:
         for row, slot in enumerate(kind.slots)
     }
     distinct = list(dict.fromkeys(descriptions.values()))
-    return np.array([distinct.index(descriptions[slot]) for slot in sorted(descriptions)])
+    roles = np.array([distinct.index(descriptions[slot]) for slot in sorted(descriptions)])
+    bare = [slot for kind in kinds if not kind.density.size for slot in kind.slots]
+    roles[bare] = -1 - roles[bare]
+    return roles

@@ -1,19 +1,19 @@
 """Models whose number of clusters is inferred."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from probclust.data.arguments import positive, whole_number
-from probclust.data.columns import Layout
 from probclust.data.table import Table
 from probclust.errors import InputError
-from probclust.families.base import Family, Need
-from probclust.geometry.spaces import evident_clusters
-from probclust.models.base import Model
+from probclust.families.base import Dealer, Family, Need, Space, check_family
+from probclust.models.base import Model, Prepared
 from probclust.models.independent import MixtureStructure
-from probclust.models.kmeans import Centres, KMeans
-from probclust.models.mixture import Mixture, check_family
+from probclust.models.kmeans import CentreModel, Centres, KMeans
+from probclust.models.mixture import Mixture
+from probclust.models.population import Population
 from probclust.models.weights import StickBreaking
 
 
@@ -34,11 +34,21 @@ class DirichletProcess(Model):
     def most_clusters(self) -> int:
         return self.max_k
 
-    def choose_columns(self, table: Table) -> tuple[Table, Layout]:
-        return self.family.choose_columns(table)
+    @property
+    def takes_sparse(self) -> bool:
+        return Mixture(self.family, 1).takes_sparse
 
-    def check_context(self, table: Table) -> None:
-        Mixture(self.family, 1).check_context(table)
+    def prepare(self, table: Table) -> Prepared:
+        if table.context.known is not None:
+            raise InputError(f"{self} does not use known_labels: use a Mixture with clusters to spare")
+        prepared = Mixture(self.family, 1).prepare(table)
+        return prepared._replace(model=replace(self, family=prepared.model.family))  # type: ignore[attr-defined]
+
+    def start_methods(self, table: Table) -> tuple[Space | Dealer, ...]:
+        return self.family.start_methods(table)
+
+    def population(self, table: Table, params: Mapping[str, np.ndarray]) -> Population:
+        return Population(table, params, self.family)
 
     def bind(self, table: Table, need: Need, room: int) -> MixtureStructure:
         if need != "posterior":
@@ -51,13 +61,11 @@ class DirichletProcess(Model):
 
         A default prior is the same for every k, or their evidence could not be compared.
         """
-        return Mixture(self.family, k).bind(
-            table, "posterior", room, prior_k=evident_clusters(table, self.max_k)
-        )
+        return Mixture(self.family, k).bind(table, "posterior", room, most=self.max_k)
 
 
 @dataclass(frozen=True)
-class DPMeans(Model):
+class DPMeans(CentreModel):
     """k-means that opens a cluster for any row whose squared distance to every centre exceeds `penalty`.
 
     It is the small-variance limit of a Dirichlet process mixture (Kulis and Jordan 2012). Two clusters

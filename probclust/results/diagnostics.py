@@ -1,6 +1,6 @@
 """Intervals, R-hat and effective sample sizes from draws."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -69,36 +69,37 @@ def diagnose(draws: Draws, k: int, by_parameter: bool) -> Diagnosis:
     )
 
 
-def element_names(shape: tuple[int, ...], columns: Sequence[Hashable]) -> Iterator[str]:
-    """An axis as long as the data is wide is taken to run over its columns."""
-    for place in np.ndindex(shape):
-        yield ", ".join(
-            str(columns[i] if length == len(columns) else i) for i, length in zip(place, shape, strict=True)
-        )
+def tails_of(level: Any) -> np.ndarray:
+    if isinstance(level, bool) or not isinstance(level, int | float) or not 0 < level < 1:
+        raise InputError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
+    return np.array([1 - level, 1 + level]) / 2
 
 
 def interval_table(
-    draws: Draws, k: int, columns: Sequence[Hashable], level: Any, chains: bool
+    draws: Draws,
+    k: int,
+    elements_of: Callable[[str], list[str]],
+    tails: np.ndarray,
+    estimate: Mapping[str, np.ndarray] | None,
 ) -> "pd.DataFrame":
+    """The draws are a posterior's or, given the `estimate` at their centre, a bootstrap's."""
     import pandas as pd
     from scipy.special import ndtri
 
-    if isinstance(level, bool) or not isinstance(level, int | float) or not 0 < level < 1:
-        raise InputError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
-    tails, parts = np.array([1 - level, 1 + level]) / 2, []
+    parts = []
     for name, by_chain in draws.means.items():
         means, within = by_chain[draws.trusted, :k], draws.deviations[name][draws.trusted, :k]
         mean, deviation = (
             means.mean(axis=0).ravel(),
             np.sqrt((within**2).mean(axis=0) + means.var(axis=0)).ravel(),
         )
-        elements = list(element_names(means.shape[2:], columns))
+        mean, elements = mean if estimate is None else estimate[name].ravel(), elements_of(name)
         part = {"parameter": name, "cluster": np.repeat(np.arange(k), len(elements)), "element": elements * k}
         part |= {"mean": mean, "sd": deviation}
         if name in draws.named:
             values = draws.named[name][:, :, :k].reshape(len(draws.trusted), -1, mean.size)
             part["lower"], part["upper"] = np.quantile(values[draws.trusted], tails, axis=(0, 1))
-            if chains:
+            if draws.sampler and estimate is None:
                 part["r_hat"], part["ess"] = r_hat_and_ess(values)
         else:
             part["lower"], part["upper"] = mean + ndtri(tails)[:, None] * deviation

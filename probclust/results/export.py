@@ -14,32 +14,14 @@ from probclust.models.base import Structure
 _MOST_POINTWISE_CELLS = 2**27
 
 
-def to_arviz(structure: Structure, draws: Draws, named: Mapping[str, np.ndarray], table: Table) -> Any:
-    import arviz
+def to_arviz(
+    structure: Structure, draws: Draws, named: Mapping[str, np.ndarray], table: Table, with_rows: bool
+) -> Any:
     import xarray
 
-    chains, length = jax.tree.leaves(draws.params)[0].shape[:2]
-    step = min(-(-chains * length * table.n_rows // _MOST_POINTWISE_CELLS), max(length // 25, 1))
-    every = step * draws.stride
-    params = jax.tree.map(
-        lambda leaf: leaf[:, ::step].reshape(-1 if leaf.size else 0, *leaf.shape[2:]), draws.params
-    )
-    pointwise = DrawScorer(structure, params, table).whole(1).reshape(chains, -1, table.n_rows)
-    sampled = {"chain": np.arange(chains), "draw": np.arange(pointwise.shape[1])}
-
-    rows = np.arange(table.n_input_rows) if table.index is None else np.asarray(table.index)
-    rows, values = rows if table.counted is None else rows[table.counted], table.values
-    unit, units = "row", rows
-    if table.context.groups is not None:  # leaving one out must leave out a whole group
-        first_rows = np.unique(table.context.groups[: table.n_rows], return_index=True)[1]
-        unit, units, pointwise = "group", table.group_names, pointwise[..., first_rows]
-    elif table.frequencies is not None and not (table.frequencies % 1).any():
-        repeats = np.repeat(np.arange(table.n_rows), table.frequencies.astype(int))
-        pointwise, rows, values = pointwise[..., repeats], np.arange(len(repeats)), values[repeats]
-        units = rows
-    elif table.frequencies is not None:
-        pointwise = pointwise * table.frequencies
-
+    groups, every = _row_groups(structure, draws, table) if with_rows else ({}, 1)
+    chains, length = draws.sampler["lp"].shape if draws.sampler else named["weights"].shape[:2]
+    sampled = {"chain": np.arange(chains), "draw": np.arange(-(-length // every))}
     columns = [str(name) for name in table.columns]
     posterior = xarray.Dataset(coords=sampled)
     for name, array in named.items():
@@ -57,17 +39,49 @@ def to_arviz(structure: Structure, draws: Draws, named: Mapping[str, np.ndarray]
         posterior[name] = xarray.DataArray(
             np.array(array[:, ::every]), coords, ("chain", "draw", "cluster", *axes)
         )
-    groups = {
-        "posterior": posterior,
-        "log_likelihood": xarray.Dataset(
-            {"data": (("chain", "draw", unit), pointwise)}, sampled | {unit: units}
-        ),
-        "observed_data": xarray.Dataset(
-            {"data": (("row", "column"), np.array(values))}, {"row": rows, "column": columns}
-        ),
-    }
     if draws.sampler:
         scalars = {name: (("chain", "draw"), array[:, ::every]) for name, array in draws.sampler.items()}
         groups["sample_stats"] = xarray.Dataset(scalars, sampled)
+    return as_arviz({"posterior": posterior, **groups})
+
+
+def as_arviz(groups: Mapping[str, Any]) -> Any:
+    import arviz
+    import xarray
+
     tree = xarray.DataTree.from_dict(groups)
     return arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree
+
+
+def _row_groups(structure: Structure, draws: Draws, table: Table) -> tuple[dict[str, Any], int]:
+    """The pointwise log-likelihood and the data; and every how many draws the first is for."""
+    import xarray
+
+    chains, length = jax.tree.leaves(draws.params)[0].shape[:2]
+    step = min(-(-chains * length * table.n_rows // _MOST_POINTWISE_CELLS), max(length // 25, 1))
+    params = jax.tree.map(
+        lambda leaf: leaf[:, ::step].reshape(chains * -(-length // step), *leaf.shape[2:]), draws.params
+    )
+    pointwise = DrawScorer(structure, params, table).whole(1).reshape(chains, -1, table.n_rows)
+    sampled = {"chain": np.arange(chains), "draw": np.arange(pointwise.shape[1])}
+
+    rows = np.arange(table.n_input_rows) if table.index is None else np.asarray(table.index)
+    rows, chosen = rows if table.counted is None else rows[table.counted], np.arange(table.n_rows)
+    unit, units = "row", rows
+    if table.context.groups is not None:  # leaving one out must leave out a whole group
+        copies = 1 if table.context.copies is None else table.context.copies[table.group_firsts]
+        unit, units, pointwise = "group", table.group_names, pointwise[..., table.group_firsts] * copies
+    elif table.frequencies is not None and not (table.surveyed or (table.frequencies % 1).any()):
+        chosen = np.repeat(chosen, table.frequencies.astype(int))
+        pointwise, rows, units = pointwise[..., chosen], np.arange(len(chosen)), np.arange(len(chosen))
+    elif table.frequencies is not None:
+        pointwise = pointwise * table.frequencies
+    groups = {
+        "log_likelihood": xarray.Dataset(
+            {"data": (("chain", "draw", unit), pointwise)}, sampled | {unit: units}
+        )
+    }
+    if not table.sparse:
+        coords = {"row": rows, "column": [str(name) for name in table.columns]}
+        groups["observed_data"] = xarray.Dataset({"data": (("row", "column"), table.values[chosen])}, coords)
+    return groups, step * draws.stride

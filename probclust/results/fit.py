@@ -1,26 +1,34 @@
 """`Fit`, the one result type."""
 
 import html
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from probclust.data.arguments import read_seed, whole_number
-from probclust.data.columns import Layout
-from probclust.data.context import read_covariates, with_context
+from probclust.data.context import check_covariates_given, read_covariates, read_new, reread
+from probclust.data.layout import Layout
 from probclust.data.table import Table
 from probclust.errors import InputError, NotAvailableError
+from probclust.families.base import Family
+from probclust.families.columns import Columns
 from probclust.inference.base import Draws, Engine, Solution
+from probclust.inference.bootstrap import bootstrap
+from probclust.inference.progress import Progress
 from probclust.models.base import Model
 from probclust.models.independent import MixtureStructure
 from probclust.models.kmeans import Centres
-from probclust.results.diagnostics import Diagnosis, diagnose, interval_table
+from probclust.results import report
+from probclust.results.diagnostics import Diagnosis, diagnose, interval_table, tails_of
 from probclust.results.export import to_arviz
+from probclust.results.imputation import completed
+from probclust.results.outliers import outlier_scores
 from probclust.results.partitions import co_clustering, least_variation
-from probclust.results.predictor import Predictor, one_hot
+from probclust.results.predictor import Named, Predictor, one_draw, one_hot
+from probclust.results.segments import Segments, merge
 from probclust.results.summary import summarise
 from probclust.runtime import programs, scope
 
@@ -28,7 +36,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class _Totals(NamedTuple):
+class Totals(NamedTuple):
     log_density: float
     entropy: float
     log_confidence: float
@@ -52,12 +60,16 @@ class Fit:
     _solution: Solution
     _table: Table
     _layout: Layout
+    _settled: Model
+    _has_data: bool = True
+    """A loaded fit has only the description of its table."""
+    _bootstraps: dict[tuple[int, int], Draws] = field(default_factory=dict, init=False)
 
     # The clusters
 
     @cached_property
     def _predictor(self) -> Predictor:
-        return Predictor(self._solution, self._table.n_rows)
+        return Predictor(self._solution, self._settled, self._table)
 
     @property
     def k(self) -> int:
@@ -79,7 +91,19 @@ class Fit:
         """The clusters' parameters by name, with k first. Where there is a posterior, its means."""
         return {name: _frozen(values) for name, values in self._predictor.described.items()}
 
+    @property
+    def classes(self) -> tuple[Any, ...]:
+        """The known label that each cluster stands for, or None."""
+        classes = self._table.remarks.classes
+        return (*classes, *[None] * (self.k - len(classes)))
+
     # The data
+
+    def _data(self, member: str, advice: str = "") -> Table:
+        if not self._has_data:
+            raise NotAvailableError(f"{member} needs the data, which is not saved with a fit{advice}")
+        programs.review()
+        return self._table
 
     @property
     def n(self) -> float:
@@ -96,6 +120,22 @@ class Fit:
     def set_aside(self) -> dict[Hashable, str]:
         """The columns that it does not use, with the reason."""
         return dict(self._layout.set_aside)
+
+    @property
+    def levels(self) -> dict[Hashable, list[Any]]:
+        """Those of each categorical column, in the order of its probabilities."""
+        return {name: coding.labels for name, coding in self._table.codings.items()}
+
+    @property
+    def families(self) -> dict[tuple[Hashable, ...], Family]:
+        """Under `Auto` and `Columns`, the family of each tuple of columns."""
+        if not isinstance(family := getattr(self._settled, "family", None), Columns):
+            raise NotAvailableError(f"only Auto and Columns have a family for each column, not {self.model}")
+        return dict(family.families)  # type: ignore[arg-type]
+
+    @cached_property
+    def _n_gaps(self) -> int:
+        return int(np.isnan(self._table.values).sum()) if self._table.gaps else 0
 
     # The rows
 
@@ -126,10 +166,7 @@ class Fit:
 
     def to_frame(self) -> "pd.DataFrame":
         """`label`, the responsibilities `p_0`, `p_1`, ... and `entropy`, with the input's index."""
-        import pandas as pd
-
-        shares = {f"p_{cluster}": column for cluster, column in enumerate(self.responsibilities.T)}
-        return pd.DataFrame({"label": self.labels, **shares, "entropy": self.entropy}, self._table.index)
+        return report.label_frame(self.labels, self.responsibilities, self.entropy, self._table.index)
 
     # The scores
 
@@ -142,9 +179,9 @@ class Fit:
         return structure
 
     @cached_property
-    def _totals(self) -> _Totals:
-        rows = self._predictor.scores(self._table, *_Totals._fields)  # type: ignore[arg-type]
-        return _Totals(*(float((values * self._table.label_weights).sum()) for values in rows))
+    def _totals(self) -> Totals:
+        rows = self._predictor.scores(self._table, *Totals._fields)  # type: ignore[arg-type]
+        return Totals(*(float((values * self._table.label_weights).sum()) for values in rows))
 
     @property
     def log_likelihood(self) -> float:
@@ -153,13 +190,21 @@ class Fit:
         return self._totals.log_density
 
     @property
+    def pseudo(self) -> bool:
+        """Whether the scores are pseudo-likelihoods, as they are with survey weights."""
+        return self._table.surveyed
+
+    @cached_property
+    def _n_parameters(self) -> int:
+        return self._mixture("n_parameters").n_parameters()
+
+    @property
     def n_parameters(self) -> int:
-        structure = self._mixture("n_parameters")
         if self._solution.n_clusters is not None:
             raise NotAvailableError(
                 "k varies between the draws, so there is no count of parameters and no BIC"
             )
-        return structure.n_parameters()
+        return self._n_parameters
 
     @property
     def bic(self) -> float:
@@ -214,11 +259,6 @@ class Fit:
         named = self._posterior("draws").of_first(self.k).named
         return {name: _frozen(values) for name, values in named.items()}
 
-    def intervals(self, level: float = 0.95) -> "pd.DataFrame":
-        """The mean, SD and central credible interval of each parameter; under MCMC, R-hat and ESS too."""
-        draws = self._posterior("intervals").of_first(self.k)
-        return interval_table(draws, self.k, self.columns, level, chains=bool(draws.sampler))
-
     @property
     def k_posterior(self) -> dict[int, float]:
         """For a Dirichlet process, the probability of each number of clusters."""
@@ -229,7 +269,7 @@ class Fit:
     def co_clustering(self, new: Any = None, *, covariates: Any = None) -> np.ndarray:
         """The probability that two rows are in one cluster, for the fitted rows or for `new` ones."""
         draws = self._posterior("co_clustering").thinned(max(200, 10**6 // self._table.n_rows))
-        table = self._table if new is None else self._read(new, covariates)
+        table = self._rows("co_clustering", new, covariates)
         with scope():
             together = co_clustering(self._solution.structure, draws, table)
         if table.counted is None:
@@ -246,7 +286,7 @@ class Fit:
         Its clusters are numbered by size, and there may be more or fewer than k. Rows that were not fitted
         get -1.
         """
-        table, draws = self._table, self._posterior("partition")
+        draws, table = self._posterior("partition"), self._data("partition")
         labels = np.full(table.n_input_rows, -1)
         with scope():
             found = least_variation(self._solution.structure, draws, table, self._counted_labels)
@@ -256,7 +296,92 @@ class Fit:
     def to_arviz(self) -> Any:
         """`InferenceData` for ArviZ 0.x and a `DataTree` for 1.x, with the pointwise log-likelihood."""
         with scope():
-            return to_arviz(self._solution.structure, self._posterior("to_arviz"), self.draws, self._table)
+            return to_arviz(
+                self._solution.structure, self._posterior("to_arviz"), self.draws, self._table, self._has_data
+            )
+
+    # For a report
+
+    def _bootstrap(self, replicates: int, seed: int) -> Draws:
+        key = whole_number("replicates", replicates, least=2), seed
+        if key not in self._bootstraps:
+            table = self._data(
+                "a bootstrap", ": call intervals() or profile() before saving, with the same arguments"
+            )
+            with scope(), Progress(None, "bootstrap", "refit", replicates) as bar:
+                self._bootstraps[key] = bootstrap(self._solution, table, replicates, seed, bar)
+        return self._bootstraps[key]
+
+    def _uncertainty(
+        self, count: int, replicates: int, seed: int, optional: bool
+    ) -> tuple[Named, Sequence[int]]:
+        """Plausible parameters, and for each a resampling of the rows: `count` draws, or a bootstrap's.
+
+        If they are `optional`, a loaded fit makes do with its estimate.
+        """
+        if self._solution.posterior is not None:
+            with scope():
+                draws = self._posterior("draws").describe(self._solution.structure, count)
+            return draws, range(len(draws["weights"]))
+        if optional and not self._has_data:
+            estimate = self._predictor.estimate
+            return {name: np.broadcast_to(own, (count, *own.shape)) for name, own in estimate.items()}, range(
+                count
+            )
+        refits = self._bootstrap(replicates, seed)
+        with scope():
+            return refits.describe(self._solution.structure, replicates), refits.sampler["replicate"][
+                0
+            ].tolist()
+
+    def intervals(self, level: float = 0.95, *, replicates: int = 200, seed: Any = 0) -> "pd.DataFrame":
+        """The mean, SD and central interval of each parameter; under MCMC, R-hat and ESS too.
+
+        Without a posterior, the mean is the estimate, and the rest are from `replicates` bootstrap refits.
+        """
+        tails, elements = tails_of(level), self._predictor.population.elements
+        if self._solution.posterior is not None:
+            return interval_table(
+                self._posterior("intervals").of_first(self.k), self.k, elements, tails, None
+            )
+        estimate = self._predictor.estimate | {"weights": self.sizes / self.n}
+        return interval_table(self._bootstrap(replicates, read_seed(seed)), self.k, elements, tails, estimate)
+
+    def profile(
+        self, external: Any = None, *, level: float = 0.95, replicates: int = 200, seed: Any = 0
+    ) -> "pd.DataFrame":
+        """Each cluster's size, means and shares, with intervals, and their differences from the first cluster's.
+
+        Args:
+            external: variables that were not clustered, with a row for each of the data's. They are profiled
+                in place of the model's own, corrected for misclassification.
+        """
+        return self._profile(np.eye(self.k), external, level, replicates, seed)
+
+    def _profile(
+        self, merge: np.ndarray, external: Any, level: float, replicates: int, seed: Any
+    ) -> "pd.DataFrame":
+        return report.profile(
+            self, merge, external, level, whole_number("replicates", replicates, least=2), read_seed(seed)
+        )
+
+    def classification_table(self, normalize: str | None = "label") -> "pd.DataFrame":
+        """Labels x clusters: the expected counts, or their shares within each "label" or each "cluster"."""
+        return report.classification_table(self._table, self.responsibilities, normalize)
+
+    def merge(self, k: int | None = None) -> Segments:
+        """The clusters merged into `k` segments by entropy. By default, until none overlap."""
+        return merge(self, k)
+
+    def top(self, n: int = 10, names: Any = None) -> "pd.DataFrame":
+        """The `n` columns with the highest probability, rate or direction in each cluster."""
+        return report.top_columns(self, whole_number("n", n), names)
+
+    def save(self, path: Any) -> None:
+        """Write everything but the data to one file, for `pc.load`. An existing file is replaced atomically."""
+        from probclust.results.archive import save  # it imports this module
+
+        save(self, path)
 
     # The run
 
@@ -302,22 +427,35 @@ class Fit:
     # New rows
 
     def _read(self, new: Any, covariates: Any, groups: Any = None) -> Table:
-        self._check_covariates(covariates)
         programs.review()
-        return with_context(self._layout.read(new), covariates, groups, self._table.covariate_layout)
+        table = read_new(self._layout, self._table, new, covariates, groups)
+        if table.sparse and not self._settled.takes_sparse:
+            raise InputError("this model needs dense data, not a sparse matrix: pass data.toarray()")
+        return table
 
-    def _check_covariates(self, covariates: Any) -> None:
-        if (covariates is None) != (self._table.covariate_layout is None):
-            fitted = "with covariates, so needs them" if covariates is None else "without covariates"
-            raise InputError(f"the model was fitted {fitted}")
+    def _rows(self, member: str, new: Any, covariates: Any, groups: Any = None) -> Table:
+        if new is None and (covariates is not None or groups is not None):
+            raise InputError("covariates and groups are for new rows, but none were given")
+        return self._data(member, ": pass it") if new is None else self._read(new, covariates, groups)
+
+    def _select(self, table: Table) -> Table:
+        """A table that was read for another fit, with this one's columns and covariates."""
+        return reread(self._layout, self._table, table)
+
+    @cached_property
+    def _labeller(self) -> Predictor:
+        """A likelihood knows nothing beyond its support, but a class for noise should take a far row."""
+        structure = self._solution.structure
+        noisy = structure.differentiable and structure.noise.any()
+        return self._predictor.restored() if noisy else self._predictor
 
     def predict(self, new: Any, *, covariates: Any = None, groups: Any = None) -> np.ndarray:
         """The likeliest cluster of each row of `new`. Frames are matched by column name."""
-        return self._predictor.for_all_rows(self._read(new, covariates, groups), "labels")
+        return self._labeller.for_all_rows(self._read(new, covariates, groups), "labels")
 
     def predict_proba(self, new: Any, *, covariates: Any = None, groups: Any = None) -> np.ndarray:
         """The responsibilities of each row of `new`."""
-        return self._predictor.for_all_rows(self._read(new, covariates, groups), "responsibilities")
+        return self._labeller.for_all_rows(self._read(new, covariates, groups), "responsibilities")
 
     def log_density(self, new: Any, *, covariates: Any = None) -> np.ndarray:
         """The log density of each row of `new` by itself, over `columns`."""
@@ -327,11 +465,47 @@ class Fit:
     def sample(self, n: int, seed: Any = 0, *, covariates: Any = None) -> Any:
         """`n` new rows in the form of the input: a pandas frame if it was a frame, else an array."""
         self._mixture("distribution to sample")
-        self._check_covariates(covariates)
+        check_covariates_given(self._table, covariates)
         n, rng = whole_number("n", n, least=0), np.random.default_rng(read_seed(seed))
         if covariates is not None:
             covariates = read_covariates(covariates, n, self._table.covariate_layout)[0]
         return self._layout.write(self._predictor.sample(n, covariates, rng))
+
+    def impute(
+        self,
+        new: Any = None,
+        *,
+        draws: int | None = None,
+        seed: Any = 0,
+        covariates: Any = None,
+        groups: Any = None,
+    ) -> Any:
+        """The data, or `new` rows, with each gap's conditional mean, or for a category its likeliest level.
+
+        With `draws`, a list of that many copies for multiple imputation. Each has parameters of its own, from
+        the posterior or a bootstrap, and draws its gaps.
+        """
+        self._mixture("impute")
+        table, seed = self._rows("impute", new, covariates, groups), read_seed(seed)
+        if table.sparse:
+            raise InputError("a sparse matrix has no gaps to impute")
+        dropped = table.dropped if new is None else self._layout.others_in(new)
+        if draws is None:
+            return self._layout.write(completed(self._labeller, table), dropped, table.index)
+        plausible, numbers = self._uncertainty(
+            whole_number("draws", draws), max(draws, 10), seed, optional=True
+        )
+        rng = np.random.default_rng(seed)
+        copies = (self._predictor.at(one_draw(plausible, number % len(numbers))) for number in range(draws))
+        return [self._layout.write(completed(own, table, rng), dropped, table.index) for own in copies]
+
+    def outlier_scores(self, new: Any = None, *, covariates: Any = None, seed: Any = 0) -> np.ndarray:
+        """By how many SDs each row's log density is below that of the model's own rows with the same gaps."""
+        self._mixture("outlier scores")
+        table = self._rows("outlier_scores", new, covariates)
+        return outlier_scores(
+            self._predictor.at(self._predictor.estimate), table, np.random.default_rng(read_seed(seed))
+        )
 
     # Display
 

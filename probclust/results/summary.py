@@ -5,12 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from probclust.results.diagnostics import element_names
-
 if TYPE_CHECKING:
     from probclust.results.fit import Fit
 
-_MOST_CLUSTERS, _MOST_COLUMNS = 20, 8
+_MOST_CLUSTERS, _MOST_COLUMNS, _MOST_LINES = 20, 8, 30
 
 
 def text_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -40,10 +38,21 @@ def summarise(fit: "Fit") -> str:
             f"Every maximum-likelihood run collapsed, most to {fit.collapse}. "
             "This is the MAP estimate under the default prior, and its BIC is not comparable with theirs."
         )
+    if fit.pseudo:
+        lines.append("With sampling weights, the scores are pseudo-likelihoods.")
+    for columns, family in getattr(fit, "families", {}).items():
+        shown = ", ".join(map(str, columns[:_MOST_LINES])) + f" and {len(columns) - _MOST_LINES} more" * (
+            len(columns) > _MOST_LINES
+        )
+        lines.append(f"{family}: {shown}")
+    if fit._n_gaps:
+        lines.append(f"{counted(fit._n_gaps, 'missing cell')} summed out")
+    if known := [f"{cluster} is {name!r}" for cluster, name in enumerate(fit.classes) if name is not None]:
+        lines.append("Known classes: cluster " + ", ".join(known))
     lines += [f"Set aside column {name!r}: {reason}" for name, reason in fit.set_aside.items()]
     if ignored := fit._table.n_input_rows - fit._table.n_rows:
         lines.append(f"{counted(ignored, 'row')} with no values or frequency 0: labelled, but not fitted")
-    return "\n".join([*lines, "", _clusters(fit)])
+    return "\n".join([*lines, "", _clusters(fit), *_membership(fit)])
 
 
 def _scores(fit: "Fit") -> str:
@@ -71,47 +80,41 @@ def _run(fit: "Fit") -> str:
 
 
 def _clusters(fit: "Fit") -> str:
-    title, names, location = _headline(fit)
-    n_columns, names = len(names), names[:_MOST_COLUMNS]
-    digits = [_digits(column) for column in location.T[:_MOST_COLUMNS]]
-    rows = [
-        [str(cluster), f"{size / fit.n:.3f}", f"{size:.1f}"]
-        + [
-            "" if np.isnan(value) else f"{value:.{precision}g}"
-            for value, precision in zip(location[cluster], digits, strict=False)
-        ]
-        for cluster, size in enumerate(fit.sizes[:_MOST_CLUSTERS])
+    title, profile = fit._predictor.population.clusters.headline()
+    # A row for each cluster, unless categories make that too wide.
+    upright = title in ("shares", "profiles") and fit.k <= _MOST_COLUMNS
+    most = _MOST_LINES if upright else _MOST_COLUMNS
+    sizes = fit.sizes[:_MOST_CLUSTERS]
+    lines = [
+        ["cluster", *map(str, range(len(sizes)))],
+        ["share", *(f"{size / fit.n:.3f}" for size in sizes)],
+        ["size", *(f"{size:.1f}" for size in sizes)],
     ]
-    hidden = [
-        f"{total - shown} more {noun}"
-        for total, shown, noun in (
-            (fit.k, _MOST_CLUSTERS, "clusters"),
-            (n_columns, _MOST_COLUMNS, "columns"),
+    for (name, level), values in list(profile.items())[:most]:
+        label, is_share = name if isinstance(name, str) else f"column {name}", name in fit._table.codings
+        label += "" if level is None else f"={level}" if is_share else f"[{level}]"
+        style = ".3f" if is_share or title == "probabilities" else f".{_digits(values)}g"
+        lines.append(
+            [label, *("" if np.isnan(value) else format(value, style) for value in values[:_MOST_CLUSTERS])]
         )
-        if total > shown
-    ]
-    table = f"Sizes and {title}:\n" + text_table(["cluster", "share", "size", *names], rows)
-    return table + (f"\n({' and '.join(hidden)} in .params)" if hidden else "")
-
-
-def _headline(fit: "Fit") -> tuple[str, list[str], np.ndarray]:
-    """What to show of each cluster: a title, names, and k x names values."""
-    solution = fit._solution
-    names = [name if isinstance(name, str) else f"column {name}" for name in fit.columns]
-    if (location := solution.structure.location(solution.params)) is not None:
-        return "means", names, solution.estimates.get("mean", location)[: fit.k]
-    if "mean" in fit.params and fit.params["mean"].shape == (fit.k, len(fit.columns)):
-        return "means", names, fit.params["mean"]
-    names = [
-        f"{name}[{element}]" if values[0].size > 1 else name
-        for name, values in fit.params.items()
-        for element in element_names(values.shape[1:], fit.columns)
-    ]
+    header, *rows = lines if upright else zip(*lines, strict=True)
+    left_out = {"clusters": fit.k - _MOST_CLUSTERS, "rows" if upright else "columns": len(profile) - most}
+    hidden = [f"{count} more {noun}" for noun, count in left_out.items() if count > 0]
     return (
-        "parameters",
-        names,
-        np.hstack([np.zeros((fit.k, 0)), *(v.reshape(fit.k, -1) for v in fit.params.values())]),
+        f"Sizes and {title}:\n"
+        + text_table(header, rows)
+        + f"\n({' and '.join(hidden)} in .params)" * bool(hidden)
     )
+
+
+def _membership(fit: "Fit") -> list[str]:
+    population = fit._predictor.population
+    if not population.membership or fit.k == 1:
+        return []
+    terms = zip(population.elements("membership"), fit.params["membership"].T, strict=True)
+    rows = [[term, *(f"{value:.4g}" for value in values[1:_MOST_CLUSTERS])] for term, values in terms]
+    header = ["cluster", *map(str, range(1, min(fit.k, _MOST_CLUSTERS)))]
+    return ["", "Log odds against cluster 0:", text_table(header, rows[:_MOST_LINES])]
 
 
 def _digits(values: np.ndarray) -> int:

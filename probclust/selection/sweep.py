@@ -7,8 +7,7 @@ from typing import Any
 
 from probclust.api import check_engine, check_model, fit_table
 from probclust.data.arguments import read_seed
-from probclust.data.context import with_context
-from probclust.data.table import read_table
+from probclust.data.context import read_table
 from probclust.errors import InputError
 from probclust.families.gaussian.codes import CODES
 from probclust.inference.base import Engine
@@ -30,6 +29,8 @@ def select(
     init: Any = None,
     progress: bool | None = None,
     frequencies: Any = None,
+    sampling_weights: Any = None,
+    known_labels: Any = None,
     covariates: Any = None,
     groups: Any = None,
     **grid: Any,
@@ -45,7 +46,7 @@ def select(
     The other arguments are those of `pc.fit`. A model that cannot be fitted is listed with the reason.
     """
     by, engine, seed = read_criterion(by), check_engine(engine), read_seed(seed)
-    table = with_context(read_table(data, frequencies), covariates, groups)
+    table = read_table(data, frequencies, covariates, groups, sampling_weights, known_labels)
     points = _points(make_model, grid, table.n_columns)
     models = [check_model(make_model(**point)) for point in points]
     room = max((model.most_clusters for model in models if model.most_clusters <= table.n_rows), default=1)

@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 
 from probclust.data.blocks import Blocks, Context
+from probclust.families.base import reported
 from probclust.families.density import draw_values
 from probclust.inference.chains import ChainState
 from probclust.inference.gibbs import ConjugateGibbs
@@ -70,7 +71,7 @@ def geweke(subject: Subject) -> None:
     keys = jax.random.split(subject.problem.key(0), _REPLICATES)
     values, fit_before, params, fit_after = to_host(replicate_all(kernel, keys))
     after = structure.describe(params)
-    pairs = {repr(name): (old, after[name][:, 0]) for name, old in density.family.report(values).items()}
+    pairs = {repr(name): (old, after[name][:, 0]) for name, old in reported(density.family, values).items()}
     for name, both in (pairs | {"the log-likelihood": (fit_before, fit_after)}).items():
         old, new = (array.reshape(_REPLICATES, -1) for array in both)
         centre = np.nanmedian([old, new], axis=(0, 1))

@@ -9,8 +9,8 @@ from probclust.api import fit_table
 from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.families.base import Family
-from probclust.families.density import Density, Values
-from probclust.families.generic import draw_rows
+from probclust.families.density import Density
+from probclust.families.likelihood import Values, for_rows
 from probclust.inference.base import Engine, Problem
 from probclust.inference.maxima import Ascent, climber_for
 from probclust.inference.progress import Progress
@@ -55,7 +55,10 @@ class Subject:
         covariates, values = self.covariates(n, varied), jax.tree.map(lambda value: value[None], self.values)
         try:
             return self.table.of_rows(
-                draw_rows(self.density, values, np.zeros(n, int), covariates, self.rng), covariates
+                for_rows(
+                    self.density, "sample", values, np.zeros(n, int), covariates, self.rng.integers(2**62)
+                ),
+                covariates,
             )
         except InputError as error:
             raise NotApplicableError(str(error)) from None

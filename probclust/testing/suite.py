@@ -3,11 +3,10 @@
 from typing import Any
 
 from probclust.data.arguments import read_seed
-from probclust.data.context import with_context
-from probclust.data.table import read_table
+from probclust.data.context import read_table
 from probclust.errors import InputError
 from probclust.families.base import Family
-from probclust.models.mixture import check_family as require_family
+from probclust.models.mixture import Mixture
 from probclust.runtime import scope
 from probclust.testing.densities import monotone_em, normalisation, recovery, sampling, statistics
 from probclust.testing.geweke import geweke
@@ -27,10 +26,11 @@ def check_family(family: Family, data: Any, *, covariates: Any = None, seed: Any
         AssertionError: naming each check that failed.
         InputError: if the family cannot be fitted to the data at all.
     """
-    table = with_context(read_table(data), covariates, None)
+    table = read_table(data, covariates=covariates)
     outcomes, failures = {}, []
     with scope():
-        subject = Subject(require_family(family), family.choose_columns(table)[0], read_seed(seed))
+        model, used, _ = Mixture(family, 1).prepare(table)
+        subject = Subject(model.family, used, read_seed(seed))  # type: ignore[attr-defined]
         for check in (normalisation, sampling, statistics, recovery, monotone_em, geweke):
             try:
                 check(subject)

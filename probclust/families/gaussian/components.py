@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from probclust.data.scales import resolution
 from probclust.data.table import Table
-from probclust.families.base import Components, Form, Result, mix
+from probclust.families.base import Components, Result, mix
 from probclust.families.gaussian import matrices as mat
 from probclust.families.gaussian.codes import CODES, count_parameters, rows_to_estimate
 from probclust.families.gaussian.collapse import SINGULAR_SHARE, find_collapse
@@ -20,11 +20,13 @@ from probclust.families.gaussian.constraints import Constraint, Covariances
 from probclust.families.gaussian.forms import (
     Centred,
     Expanded,
+    GaussianForm,
     GaussianParams,
     MomentSums,
     Scaling,
     Tied,
 )
+from probclust.families.gaussian.gaps import Gappy, GappyDiagonal, gap_counts, ladder_for
 from probclust.families.gaussian.prior import NormalWishart, PseudoRows
 from probclust.runtime import pytree, static
 
@@ -48,8 +50,25 @@ class Gaussians(Components):
     fits_single: bool = static()
     single: bool = static(default=False)
     """Whether passes may run in float32."""
+    ladder: tuple[int, ...] = static(default=())
+    """The numbers of gaps in a row that blocks have code for, in rising order."""
 
-    runs_in_numpy: ClassVar[bool] = True
+    @property
+    def runs_in_numpy(self) -> bool:
+        return not self.ladder
+
+    @property
+    def hides_cells(self) -> bool:
+        return bool(self.ladder)
+
+    def reading(self, table: Table) -> "Gaussians":
+        if not table.gaps:
+            return self
+        ladder = (self.d,) if self._diagonal else ladder_for(table)
+        return self if ladder[-1] <= max(self.ladder, default=0) else replace(self, ladder=ladder)
+
+    def row_order(self, table: Table) -> np.ndarray | None:
+        return gap_counts(table) if len(self.ladder) > 1 else None
 
     @property
     def code(self) -> str:
@@ -70,14 +89,18 @@ class Gaussians(Components):
 
     @property
     def _can_expand(self) -> bool:
-        return self._diagonal or self.pooled or self.d <= _EXPANDED_UP_TO
+        return not self.ladder and (self._diagonal or self.pooled or self.d <= _EXPANDED_UP_TO)
 
     def width(self, slots: int) -> int:
+        if self.ladder:
+            return 3 * slots * self.d
         if self._diagonal or self.pooled:
             return 4 * self.d
         return (self.d + 2) ** 2 // 2 if self._can_expand else slots * self.d
 
     def row_cost(self, slots: int) -> float:
+        if self.ladder:
+            return slots * (30 * self.d + (0 if self._diagonal else 2 * self.d**2 + 20 * self.ladder[0] ** 3))
         if self._diagonal or self.pooled:
             return 4 * self.d * (slots + 8 + self.pooled * self.d / 2)
         return (self.d + 2) ** 2 * (slots + 4)
@@ -92,10 +115,16 @@ class Gaussians(Components):
             zeros, covariances.matrix
         )
 
-    def form(self, params: GaussianParams) -> Form:
+    def form(self, params: GaussianParams) -> GaussianForm:
+        if self.ladder:
+            return (
+                GappyDiagonal(self.scaling, params)
+                if self._diagonal
+                else Gappy(self.scaling, params, self.ladder)
+            )
         return Centred(self.scaling, params)
 
-    def with_form(self, params: GaussianParams, dtype: Any, run: Callable[[Form], Result]) -> Result:
+    def with_form(self, params: GaussianParams, dtype: Any, run: Callable[[GaussianForm], Result]) -> Result:
         if not self._can_expand:
             return run(self.form(params))
         dtypes = [np.dtype(np.float32)] * (self.single and dtype == np.float32) + [np.dtype(np.float64)]
@@ -108,7 +137,7 @@ class Gaussians(Components):
         return lax.switch(choice, [lambda make=make: run(make()) for make in forms])
 
     def roughly(self) -> "Gaussians":
-        return replace(self, single=self.fits_single)
+        return replace(self, single=self.fits_single and not self.ladder)
 
     def summarise(self, params: GaussianParams, sizes: Array, sums: MomentSums) -> Moments:
         second, centred = sums.second, sums.centred > 0
@@ -155,16 +184,17 @@ class Gaussians(Components):
             sample, ridge
         )
 
-    def _params(
-        self, mean: Array, covariance: Covariances, log_determinant: Array, active: Array
+    def assemble(
+        self, mean: Any, covariance: Covariances, log_determinant: Any, active: Any
     ) -> GaussianParams:
-        log_normaliser = -0.5 * log_determinant - jnp.log(np.sqrt(2 * np.pi) * self.scaling.unit).sum()
+        xp = mean.__array_namespace__()
+        log_normaliser = -0.5 * log_determinant - xp.log(np.sqrt(2 * np.pi) * self.scaling.unit).sum()
         precisions = mat.diagonal_precision(covariance.whitener)
         by_column = (mean**2 + mat.diagonal(covariance.matrix)) * precisions
         # Where values repeat, rounding errors add up and do not cancel, so no one column may come near the
         # limit.
-        condition = jnp.maximum(by_column.sum(axis=1), 100 * by_column.max(axis=1))
-        return GaussianParams(mean, covariance, log_normaliser, jnp.where(active, condition, 0))
+        condition = xp.maximum(by_column.sum(axis=1), 100 * by_column.max(axis=1))
+        return GaussianParams(mean, covariance, log_normaliser, xp.where(active, condition, 0))
 
     def maximise(
         self, sizes: Array, statistics: Moments, previous: GaussianParams, active: Array
@@ -182,7 +212,7 @@ class Gaussians(Components):
         least = jnp.maximum(SINGULAR_SHARE * mat.diagonal(covariance.matrix), self.least_pivot)
         regular = (prior.strength > 0) | (least * mat.diagonal_precision(whitener) < 1).all(axis=1)
         log_prior = jnp.where(active, jnp.where(regular, log_prior, jnp.nan), 0).sum()
-        return self._params(mean, covariance, log_determinant, active), log_prior
+        return self.assemble(mean, covariance, log_determinant, active), log_prior
 
     def _posterior(self, sizes: Array, statistics: Moments, active: Array) -> NormalWishart:
         mean, scatter = self._with_prior_rows(sizes, statistics, active)
@@ -192,13 +222,13 @@ class Gaussians(Components):
         self, sizes: Array, statistics: Moments, previous: GaussianParams, active: Array
     ) -> tuple[GaussianParams, Any]:
         posterior = self._posterior(sizes, statistics, active)
-        params = self._params(posterior.mean, *posterior.expected(), active)
+        params = self.assemble(posterior.mean, *posterior.expected(), active)
         return params, -jnp.where(active, posterior.divergence(self.prior), 0).sum()
 
     def draw(
         self, key: Array, sizes: Array, statistics: Moments, previous: GaussianParams, active: Array
     ) -> GaussianParams:
-        return self._params(*self._posterior(sizes, statistics, active).draw(key, self.constraint), active)
+        return self.assemble(*self._posterior(sizes, statistics, active).draw(key, self.constraint), active)
 
     def flaw(self, params: Any, sizes: np.ndarray, statistics: Moments, table: Table) -> str:
         if self.prior.strength > 0:
@@ -214,22 +244,9 @@ class Gaussians(Components):
     def n_parameters(self, k: int) -> int:
         return k * self.d + count_parameters(self.code, k, self.d)
 
-    def location(self, params: Any) -> np.ndarray:
-        return self.scaling.restore(params.mean)
-
     def describe(self, draws: Any) -> dict[str, np.ndarray]:
         matrix, unit = draws.covariance.matrix, self.scaling.unit
         covariance = (
             mat.dense(matrix * unit**2) if self._diagonal else (matrix + matrix.mT) / 2 * np.outer(unit, unit)
         )
-        return {"mean": self.location(draws), "covariance": covariance}
-
-    def sample(
-        self, params: Any, labels: np.ndarray, covariates: Any, rng: np.random.Generator
-    ) -> np.ndarray:
-        rows = rng.standard_normal((len(labels), self.d))
-        for cluster, whitener in enumerate(params.covariance.whitener):
-            members = labels == cluster
-            noise = rows[members]
-            rows[members] = noise / whitener if self._diagonal else noise @ np.linalg.inv(whitener).T
-        return self.scaling.restore(rows + params.mean[labels])
+        return {"mean": self.scaling.restore(draws.mean), "covariance": covariance}

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array
 
-from probclust.data.columns import Layout, independent_columns
+from probclust.data.dependence import independent_columns
+from probclust.data.layout import Layout
 from probclust.data.scales import common_spread, count_distinct, fits_single_precision, scales_of
 from probclust.data.sources import numeric_array
 from probclust.data.table import Table
 from probclust.errors import InputError
-from probclust.families.base import Family, Need
+from probclust.families.base import BuiltIn, Need, Within
+from probclust.families.gaussian.clusters import GaussianClusters
 from probclust.families.gaussian.codes import CODES, NAMES, code_of, depends_on_units
 from probclust.families.gaussian.collapse import SINGULAR_SPREAD
 from probclust.families.gaussian.components import Gaussians
@@ -22,7 +24,7 @@ from probclust.families.gaussian.prior import PseudoRows
 
 
 @dataclass(frozen=True)
-class Gaussian(Family):
+class Gaussian(BuiltIn):
     """A multivariate normal. Its parameters are `mean` (k x d) and `covariance` (k x d x d).
 
     The prior, which maximum likelihood ignores, is covariance ~ InverseWishart(prior_degrees, prior_scale)
@@ -46,6 +48,8 @@ class Gaussian(Family):
     prior_degrees: Any = field(default=None, repr=False)
     prior_scale: Any = field(default=None, repr=False)
 
+    parameter_names = ("mean", "covariance")
+
     def __post_init__(self) -> None:
         code_of(self.covariance)
 
@@ -53,12 +57,11 @@ class Gaussian(Family):
         code = code_of(self.covariance)
         return code[0] + "II" if d == 1 else code  # one column has neither shape nor orientation
 
-    def _require_named(self, d: int) -> None:
+    def require_named(self, d: int) -> None:
         if self._code(d) not in NAMES.values():
             raise InputError(
-                f"covariance {self.covariance!r} has no conjugate prior and no free "
-                "parametrisation, so only EM "
-                "fits it, and without shared, fixed or unlike components. These work everywhere: "
+                f"covariance {self.covariance!r} has no conjugate prior and no free parametrisation, so only EM "
+                "fits it, and only with closed forms throughout. These work everywhere: "
                 f"{', '.join(NAMES)}"
             )
 
@@ -69,12 +72,12 @@ class Gaussian(Family):
     def choose_columns(self, table: Table) -> tuple[Table, Layout]:
         return independent_columns(table)
 
-    def adapt(self, table: Table, within: Callable[[], np.ndarray]) -> "Gaussian":
+    def adapt(self, table: Table, within: Within) -> "Gaussian":
         d = table.n_columns
         _, shape, orientation = list(self._code(d))
         mean = _setting("prior_mean", self.prior_mean, lambda: scales_of(table).centre, (d,))
         full = np.ndim(self.prior_scale) == 2
-        scale = _setting("prior_scale", self.prior_scale, within, (d, d) if full else (d,))
+        scale = _setting("prior_scale", self.prior_scale, lambda: within(table), (d, d) if full else (d,))
         variances = np.diag(scale) if full else scale
         if not (np.allclose(scale, scale.T) and (np.linalg.eigvalsh(scale) if full else scale).min() > 0):
             raise InputError("prior_scale must be positive, and as a matrix symmetric and positive definite")
@@ -84,7 +87,7 @@ class Gaussian(Family):
             scale = np.diag(variances)
 
         def reaching_every_row() -> float:
-            squares = ((table.values[rows] - mean) ** 2 for rows in table.chunks())
+            squares = (np.nan_to_num(table.values[rows] - mean) ** 2 for rows in table.chunks())
             return min(0.01, 1 / max(np.einsum("ij,j->i", part, 1 / variances).max() for part in squares))
 
         fewest = 0 if orientation == "I" else d - 1
@@ -99,10 +102,10 @@ class Gaussian(Family):
     def prior(self, data: np.ndarray) -> dict[str, Any]:
         import numpyro.distributions as dist
 
-        from probclust.families.gaussian.normal import normal
+        from probclust.families.distributions import normal
 
         d = len(self.prior_mean)
-        self._require_named(d)
+        self.require_named(d)
         _, shape, orientation = list(self._code(d))
         if orientation == "I":
             scale = self.prior_scale[0] if shape == "I" else self.prior_scale
@@ -115,7 +118,7 @@ class Gaussian(Family):
         }
 
     def likelihood(self, params: dict[str, Array]) -> Any:
-        from probclust.families.gaussian.normal import normal
+        from probclust.families.distributions import normal
 
         return normal(params["mean"], params["covariance"])
 
@@ -133,15 +136,16 @@ class Gaussian(Family):
             covariance = covariance.reshape(*mean.shape[:-1], -1, 1) * np.eye(mean.shape[-1])
         return {"mean": mean, "covariance": covariance}
 
-    def tuned(self, table: Table, need: Need, k: int, within: Callable[[], np.ndarray]) -> Gaussians | None:
+    def read_clusters(self, table: Table, params: dict[str, np.ndarray]) -> GaussianClusters:
+        return GaussianClusters(self, table, params)
+
+    def tuned(self, table: Table, need: Need, k: int, within: Within) -> Gaussians:
         d = table.n_columns
-        if (type(self).prior, type(self).likelihood) != (Gaussian.prior, Gaussian.likelihood):
-            return None
         code, scales = self._code(d), scales_of(table)
         centre: Any = scales.centre
         unit: Any = np.full(d, common_spread(scales)) if depends_on_units(code) else scales.spread
         if need == "posterior":
-            self._require_named(d)
+            self.require_named(d)
         if need == "likelihood":
             prior = PseudoRows.none(d, diagonal=code[2] == "I")
             if code[2] != "I" and (distinct := count_distinct(table, d + 1)) <= d:

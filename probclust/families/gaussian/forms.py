@@ -42,11 +42,24 @@ class Scaling(NamedTuple):
         return self.centre + rows * self.unit
 
 
-class Centred(Form):
-    """Deviations from each cluster's own mean, in float64: accurate however tight the cluster."""
+class GaussianForm(Form):
+    """With the two extras that a scale mixture of Gaussians needs."""
 
     def __init__(self, scaling: Scaling, params: GaussianParams):
         self.scaling, self.params = scaling, params
+
+    def distances(self, features: Any) -> tuple[Array, Array, Any]:
+        """Squared Mahalanobis distances, log densities at the means, and how many cells each row has."""
+        peak = self.params.log_normaliser[:, None]
+        return jnp.maximum(2 * (peak - self.log_likelihoods(features)), 0), peak, self.params.mean.shape[1]
+
+    def scaled_sums(self, features: Any, responsibilities: Array, precisions: Any) -> Any:
+        """The sums if each row's precision is multiplied by a number."""
+        return self.sums(features, responsibilities * precisions)
+
+
+class Centred(GaussianForm):
+    """Deviations from each cluster's own mean, in float64: accurate however tight the cluster."""
 
     def features(self, block: Block) -> Float[Array, "slots d rows"]:
         return self.scaling.rows(block.values, np.float64).T - self.params.mean[:, :, None]
@@ -63,11 +76,12 @@ class Centred(Form):
         return MomentSums(weighted.sum(axis=-1), second, jnp.ones(()))
 
 
-class Expanded(Form):
+class Expanded(GaussianForm):
     """Both steps as one matrix product with the features [1, x, products of x], in the data's precision."""
 
     def __init__(self, scaling: Scaling, params: GaussianParams, dtype: Any):
-        self.scaling, self.dtype = scaling, dtype
+        super().__init__(scaling, params)
+        self.dtype = dtype
         precision = mat.precision_of(params.covariance.whitener)
         self.d = params.mean.shape[1]
         self.diagonal = precision.ndim == 2

@@ -74,7 +74,7 @@ def factorise(matrices: Array) -> tuple[Array, Float[Array, "slots d"]]:
         return lax.rsqrt(matrices), matrices
     d = matrices.shape[-1]
     if d <= _SMALL:
-        return _factorise_small(matrices)
+        return factorise_small(matrices)
     panels = -(-d // _SMALL)
     height = -(-d // panels)
     size = panels * height
@@ -84,7 +84,7 @@ def factorise(matrices: Array) -> tuple[Array, Float[Array, "slots d"]]:
         rows, pivots = state
         start = panel * height
         band = lax.dynamic_slice_in_dim(rows, start, height, axis=1)
-        whitener, band_pivots = _factorise_small(lax.dynamic_slice_in_dim(band, start, height, axis=2))
+        whitener, band_pivots = factorise_small(lax.dynamic_slice_in_dim(band, start, height, axis=2))
         band = whitener @ band
         rows -= jnp.where(np.arange(size) >= start + height, band[..., :size], 0).mT @ band
         return (
@@ -96,19 +96,25 @@ def factorise(matrices: Array) -> tuple[Array, Float[Array, "slots d"]]:
     return rows[:, :d, size : size + d], pivots[:, :d]
 
 
-def _factorise_small(matrices: Array) -> tuple[Array, Array]:
-    d = matrices.shape[-1]
+def factorise_small(matrices: Array) -> tuple[Array, Array]:
+    """`factorise` without panels. Any axes after the third hold more matrices, side by side."""
+    d, beside = matrices.shape[1], [1] * (matrices.ndim - 3)
 
     def eliminate(j: Array, rows: Array) -> Array:
         pivot_row = lax.dynamic_index_in_dim(rows, j, axis=1, allow_negative_indices=False)
         column = lax.dynamic_index_in_dim(rows, j, axis=2, allow_negative_indices=False)
         pivot = lax.dynamic_index_in_dim(pivot_row, j, axis=2, allow_negative_indices=False)
-        return rows - jnp.where(np.arange(d)[:, None] > j, column / pivot, 0) * pivot_row
+        return rows - jnp.where(np.arange(d).reshape(d, 1, *beside) > j, column / pivot, 0) * pivot_row
 
     rows = lax.fori_loop(0, d - 1, eliminate, _beside_identity(matrices))
-    pivots = diagonal(rows[..., :d])
-    return rows[..., d:] * lax.rsqrt(pivots)[..., None], pivots
+    pivots = (rows[:, :, :d] * np.eye(d).reshape(d, d, *beside)).sum(axis=2)
+    return rows[:, :, d:] * lax.rsqrt(pivots)[:, :, None], pivots
 
 
 def _beside_identity(matrices: Array) -> Array:
-    return jnp.concatenate([matrices, jnp.broadcast_to(np.eye(matrices.shape[-1]), matrices.shape)], axis=-1)
+    identity = np.eye(matrices.shape[1]).reshape(*matrices.shape[1:3], *[1] * (matrices.ndim - 3))
+    return jnp.concatenate([matrices, jnp.broadcast_to(identity, matrices.shape)], axis=2)
+
+
+def is_diagonal(matrices: np.ndarray) -> bool:
+    return np.count_nonzero(matrices) == np.count_nonzero(np.diagonal(matrices, axis1=-2, axis2=-1))

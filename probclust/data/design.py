@@ -1,0 +1,124 @@
+"""Covariates as the terms of a linear predictor: an intercept, numbers, and indicators of levels."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from probclust.data.dependence import eliminate
+from probclust.data.layout import Layout
+from probclust.data.table import Table, chunks
+from probclust.errors import InputError
+from probclust.runtime import quiet_product
+
+MOST_TERMS = 500
+
+
+class Term(NamedTuple):
+    label: str
+    position: int
+    """Of its covariate."""
+    level: int
+    """-1 for a number."""
+
+
+def covariate_position(layout: Layout | None, name: Hashable, argument: str) -> int:
+    if layout is None:
+        raise InputError(f"{argument} names the covariate {name!r}, but none were given: pass covariates=")
+    if name not in layout.names:
+        raise InputError(
+            f"{argument} names {name!r}, but the covariates are {', '.join(map(repr, layout.names))}"
+        )
+    return layout.names.index(name)
+
+
+def numeric_covariate(layout: Layout | None, name: Hashable, argument: str) -> int:
+    position = covariate_position(layout, name, argument)
+    if layout and name in layout.codings:
+        raise InputError(f"{argument} names the covariate {name!r}, which does not hold numbers")
+    return position
+
+
+def terms_of(layout: Layout | None, names: Sequence[Hashable]) -> list[Term]:
+    """A column's first level is its reference."""
+    terms = []
+    for name in names:
+        position, coding = covariate_position(layout, name, "the model"), layout and layout.codings.get(name)
+        label = name if isinstance(name, str) else f"x{name}"
+        if not coding or coding.kind == "boolean":
+            terms.append(Term(label, position, -1))
+        elif len(coding.levels) > MOST_TERMS:
+            raise InputError(
+                f"covariate {name!r} has {len(coding.levels):,} levels; the limit is {MOST_TERMS}"
+            )
+        else:
+            terms += [
+                Term(f"{label}={one}", position, level) for level, one in enumerate(coding.labels) if level
+            ]
+    return terms
+
+
+def term_labels(layout: Layout | None, names: Sequence[Hashable]) -> list[str]:
+    return ["intercept", *(term.label for term in terms_of(layout, names))]
+
+
+class Design(NamedTuple):
+    """Terms are centred and scaled, so that coefficients are of order 1. NumPy or JAX."""
+
+    positions: Any
+    levels: Any
+    centre: Any
+    spread: Any
+
+    @staticmethod
+    def raw(layout: Layout | None, names: Sequence[Hashable]) -> "Design":
+        """In the covariates' own units."""
+        terms = terms_of(layout, names)
+        positions, levels = np.array([term[1:] for term in terms], np.int32).reshape(-1, 2).T.copy()
+        return Design(positions, levels, np.zeros(len(terms)), np.ones(len(terms)))
+
+    @staticmethod
+    def of(table: Table, names: Sequence[Hashable]) -> "Design":
+        return table.remember(("design", tuple(names)), lambda: _standardise(table, names))
+
+    def matrix(self, covariates: Any, like: Any) -> Any:
+        """Terms x rows, the intercept first. `like` has a row for each of the covariates', which may be None."""
+        xp = like.__array_namespace__()
+        ones = xp.ones((1, like.shape[0]))
+        if not len(self.positions):
+            return ones
+        cells, levels = covariates.T[self.positions], self.levels[:, None]
+        terms = xp.where(levels < 0, cells, cells == levels)
+        return xp.concatenate([ones, (terms - self.centre[:, None]) / self.spread[:, None]])
+
+    def in_own_units(self, coefficients: np.ndarray) -> np.ndarray:
+        slopes = coefficients[..., 1:] / np.asarray(self.spread)
+        return np.concatenate([coefficients[..., :1] - slopes @ np.asarray(self.centre)[:, None], slopes], -1)
+
+
+def _standardise(table: Table, names: Sequence[Hashable]) -> Design:
+    design = Design.raw(table.covariate_layout, names)
+    if not len(design.positions):
+        return design
+    # Over all input rows: a level that only rows without weight have is no fault of the design.
+    covariates = table.covariates if table.remarks.covariates is None else table.remarks.covariates
+    parts = [covariates[rows] for rows in chunks(len(covariates), len(design.positions))]
+    design = design._replace(
+        centre=sum(design.matrix(part, part)[1:].sum(axis=1) for part in parts) / len(covariates)
+    )
+    gram = sum(
+        quiet_product(terms, terms.T.copy()) for terms in (design.matrix(part, part) for part in parts)
+    )
+    spread = np.sqrt(np.diag(gram)[1:] / len(covariates))
+    labels = term_labels(table.covariate_layout, names)[1:]
+    if (flat := spread <= 1e-13 * np.abs(design.centre)).any():
+        raise InputError(
+            f"covariate {labels[flat.argmax()]!r} is constant, and an intercept is added: leave it out"
+        )
+    scale = np.append(1, spread)
+    for position, formula in eliminate(gram / np.outer(scale, scale)).items():
+        others = ", ".join(
+            repr(label) for label, size in zip(labels, formula[1:], strict=True) if abs(size) > 1e-6
+        )
+        raise InputError(f"covariate {labels[position]!r} is a linear function of {others}: leave one out")
+    return design._replace(spread=spread)

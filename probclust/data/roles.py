@@ -1,0 +1,69 @@
+"""Telling measurements and categories from identifiers, dates and free text."""
+
+import re
+from collections.abc import Hashable
+
+import numpy as np
+
+from probclust.data.codings import Coding
+
+# The names that pandas and R give to an index that had none.
+_UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?|\.\.\.\d+|__index_level_\d+__")
+_IDENTIFIER = re.compile(
+    r"(?i:(.*[ _.-])?(uu|gu)?id|id[ _.-].*|idx|row[ _.]?(id|names?|number)?|#)|.*[a-z]I[dD]"
+)
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    rf"(?i)\s*(?:[a-z]{{3,9}},? )?(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){{1,2}}|\d{{4}}-[01]\d"
+    rf"|\d\d?(?:st|nd|rd|th|\.)?[ -]{_MONTH},?[ -](?:\d\d){{1,2}}|{_MONTH} (?:\d\d?(?:st|nd|rd|th)?,? )?\d{{4}})"
+    r"(?:,?[T ]\d\d?:\d\d.*)?\s*"
+)
+_NUMBER = re.compile(r"\s*[-+$€£]?[\d.,]*\d[\d.,]*(?:[eE][-+]?\d+)?\s*%?\s*")
+
+FEW_VALUES = 10
+"""Whole numbers with at most this many values are categories."""
+MOST_LEVELS = 1000
+ENOUGH_ROWS = 6
+"""In fewer, a count or a sum turns up by chance."""
+_SAMPLED_LEVELS = 200
+_WORDS_OF_A_SENTENCE = 7
+
+
+def reason_to_set_aside(name: Hashable, cells: np.ndarray, coding: Coding | None) -> str | None:
+    """Why a column of numbers or codes says nothing about clusters, if it does not."""
+    if coding is not None and coding.kind in ("date", "other"):
+        return "dates" if coding.kind == "date" else f"of type {coding.levels.dtype}"
+    cells, label = cells[~np.isnan(cells)], name.strip() if isinstance(name, str) else ""
+    if coding is None and (not len(cells) or (cells != cells.round()).any()):
+        return None
+    if _IDENTIFIER.fullmatch(label):
+        return "an identifier, by its name"
+    if _UNNAMED.fullmatch(label):
+        return "an unnamed index"
+    if coding is not None:
+        return _reason_for_text(coding, len(cells))
+    if label.lower() == "date":
+        return "a date, by its name"
+    if len(cells) >= ENOUGH_ROWS and np.ptp(cells) == len(cells) - 1 and len(np.unique(cells)) == len(cells):
+        return "counts the rows"
+    return None
+
+
+def _reason_for_text(coding: Coding, n_cells: int) -> str | None:
+    count = len(coding.levels)
+    texts = [str(level) for level in coding.levels[:: count // _SAMPLED_LEVELS + 1]]
+
+    def mostly(pattern: re.Pattern[str]) -> bool:
+        return 2 * sum(pattern.fullmatch(text) is not None for text in texts) > len(texts)
+
+    if coding.kind == "text" and mostly(_DATE):
+        return "dates"
+    if count <= FEW_VALUES and not count == n_cells >= ENOUGH_ROWS:
+        return None
+    if coding.kind == "text" and mostly(_NUMBER):
+        return "numbers stored as text: convert them if they are measurements"
+    if np.mean([len(text.split()) for text in texts]) >= _WORDS_OF_A_SENTENCE:
+        return "free text"
+    if 2 * count > n_cells:
+        return f"an identifier or free text: {count:,} different values in {n_cells:,}"
+    return f"{count:,} different values, more than {MOST_LEVELS:,}" if count > MOST_LEVELS else None

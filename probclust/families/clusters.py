@@ -1,0 +1,105 @@
+"""Fitted clusters, known by nothing but their reported parameters. All that a saved fit has, too."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from probclust.data.table import Table
+
+Variable = tuple[Hashable, Any]
+"""What a number of a profile is about: a column or a parameter, and its level or element, or None."""
+
+
+@dataclass(frozen=True, eq=False)
+class Clusters:
+    """Methods work on NumPy arrays of rows x columns, with NaN in the gaps."""
+
+    family: Any
+    table: Table
+    """Only its description is used, not its rows."""
+    params: dict[str, np.ndarray]
+    """The first axis runs over the clusters, of one draw or of many."""
+
+    title = "means"
+
+    def by_column(self, name: str) -> np.ndarray:
+        return self.params[name].reshape(-1, self.table.n_columns)
+
+    def restored(self, count: int) -> tuple[Any, Any]:
+        """`Components` that score rows, and the `count` clusters' parameters for them."""
+        raise NotImplementedError
+
+    def means(self, covariates: np.ndarray | None) -> np.ndarray:
+        """Clusters x rows x columns. The clusters and rows may be left to broadcasting."""
+        return self.by_column("mean")[:, None]
+
+    def simulate(
+        self, labels: np.ndarray, covariates: Any, rng: np.random.Generator, like: Any = None
+    ) -> np.ndarray:
+        """A row from each of the given clusters. It shares with `like` what the model takes as given."""
+        raise NotImplementedError
+
+    def taken_as_given(self, values: Any) -> np.ndarray:
+        """Rows x something."""
+        return np.zeros((values.shape[0], 0))
+
+    def expect_gaps(self, shares: np.ndarray, values: np.ndarray, covariates: Any) -> np.ndarray:
+        """The best guess at each missing cell, given the rows x k responsibilities. Other cells are arbitrary."""
+        return (shares.T[:, :, None] * self.means(covariates)).sum(axis=0)
+
+    def draw_gaps(
+        self, labels: np.ndarray, values: np.ndarray, covariates: Any, rng: np.random.Generator
+    ) -> np.ndarray:
+        return self.simulate(labels, covariates, rng)
+
+    def profile(self) -> dict[Variable, np.ndarray]:
+        """What to report of each cluster: by default, its means."""
+        return {
+            (name, None): mean
+            for name, mean in zip(self.table.columns, self.means(None)[:, 0].T, strict=True)
+        }
+
+    def headline(self) -> tuple[str, dict[Variable, np.ndarray]]:
+        """What a summary shows, and what to call it."""
+        return self.title, self.profile()
+
+    def parameter_profile(self) -> dict[Variable, np.ndarray]:
+        return {
+            (name, element if values.ndim > 1 else None): numbers
+            for name, values in self.params.items()
+            for element, numbers in zip(self.elements(name), values.reshape(len(values), -1).T, strict=True)
+        }
+
+    def elements(self, name: str) -> list[str]:
+        """A label for each number of a parameter. An axis as long as the data is wide runs over its columns."""
+        if hasattr(self.family, "element_labels") and (
+            labels := self.family.element_labels(self.table, name)
+        ):
+            return labels
+        shape, columns = self.params[name].shape[1:], self.table.columns
+        return [
+            ", ".join(
+                str(columns[i] if size == len(columns) else i) for i, size in zip(place, shape, strict=True)
+            )
+            for place in np.ndindex(shape)
+        ]
+
+
+class OpaqueClusters(Clusters):
+    """Of a family whose parameters have no known meaning."""
+
+    def profile(self) -> dict[Variable, np.ndarray]:
+        return self.parameter_profile()
+
+    def headline(self) -> tuple[str, dict[Variable, np.ndarray]]:
+        if "mean" in self.params and self.params["mean"].shape[1:] == (self.table.n_columns,):
+            return "means", Clusters(self.family, self.table, self.params).profile()
+        return "parameters", self.parameter_profile()
+
+
+def draw_levels(chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A position along the last axis, with these probabilities."""
+    ladder = np.cumsum(chances, axis=-1)
+    return (ladder < rng.random((*ladder.shape[:-1], 1)) * ladder[..., -1:]).sum(axis=-1)

@@ -1,0 +1,104 @@
+"""Fitted Gaussian clusters."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from probclust.data.table import chunks, find_distinct
+from probclust.families.clusters import Clusters
+from probclust.families.gaussian.codes import CODES
+from probclust.families.gaussian.components import Gaussians
+from probclust.families.gaussian.constraints import Constraint, Covariances
+from probclust.families.gaussian.forms import Scaling, fast_form
+from probclust.families.gaussian.matrices import is_diagonal
+from probclust.families.gaussian.prior import PseudoRows
+
+
+def regress(centres: np.ndarray, covariance: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Normal rows with the conditional means in their gaps, and the squared distances of their observed cells.
+
+    With draws from the normal as `centres`, the gaps get conditional draws. `covariance` is a diagonal, a
+    matrix, or a matrix for each row.
+    """
+    missing, d = np.isnan(values), values.shape[1]
+    deviations = np.where(missing, 0, values - centres)
+    if covariance.ndim == 1:
+        return centres + deviations, deviations**2 @ (1 / covariance)
+    shifts, distances = np.empty(values.shape), np.empty(len(values))
+    for rows in chunks(len(values), d * d // 4 + 1):
+        own = covariance if covariance.ndim == 2 else covariance[rows]
+        firsts, patterns = (
+            find_distinct(missing[rows] * np.float32(1)) if own.ndim == 2 else [slice(None)] * 2
+        )
+        hidden = missing[rows][firsts]
+        inverses = np.linalg.inv(np.where(hidden[:, None] | hidden[:, :, None], np.eye(d), own))
+        pull = np.einsum("nij,nj->ni", inverses[patterns], deviations[rows])
+        shifts[rows] = np.einsum("...ij,...j->...i", own, pull)
+        distances[rows] = np.einsum("ni,ni->n", pull, deviations[rows])
+    return centres + shifts, distances
+
+
+class GaussianClusters(Clusters):
+    matrix_name = "covariance"
+
+    @cached_property
+    def _matrices(self) -> np.ndarray:
+        """Only the diagonals, if there is nothing else."""
+        matrices = self.params[self.matrix_name]
+        return np.diagonal(matrices, axis1=1, axis2=2).copy() if is_diagonal(matrices) else matrices
+
+    def restored(self, count: int) -> tuple[Any, Any]:
+        mean, matrices, d = self.params["mean"], self._matrices, self.table.n_columns
+        diagonal = matrices.ndim == 2
+        unit = np.sqrt(np.median(matrices if diagonal else np.diagonal(matrices, axis1=1, axis2=2), axis=0))
+        scaling: Any = Scaling(np.median(mean, axis=0), unit)
+        code = "VVI" if diagonal else "VVV"
+        components = Gaussians(
+            np.int32(CODES.index(code)),
+            Constraint.of(code),
+            scaling,
+            0 * unit,
+            PseudoRows.none(d, diagonal),
+            fast_form(code, d),
+            fits_single=False,
+        )
+        scaled = matrices / (unit**2 if diagonal else np.outer(unit, unit))
+        whitener = scaled**-0.5 if diagonal else np.linalg.inv(np.linalg.cholesky(scaled))
+        pivots = scaled if diagonal else np.diagonal(whitener, axis1=1, axis2=2) ** -2
+        covariances = Covariances(scaled, whitener, pivots, pivots[:, 0], None)
+        return components, components.assemble(
+            scaling.rows(mean, np.float64), covariances, np.log(pivots).sum(axis=1), True
+        )
+
+    def _noise(self, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        noise = rng.standard_normal((len(labels), self.table.n_columns))
+        if self._matrices.ndim == 2:
+            return noise * np.sqrt(self._matrices)[labels]
+        for cluster, matrix in enumerate(self._matrices):
+            members = np.flatnonzero(labels == cluster)
+            noise[members] = np.einsum("ij,nj->ni", np.linalg.cholesky(matrix), noise[members])
+        return noise
+
+    def _stretch(self, labels: np.ndarray, distances: Any, cells: Any, rng: np.random.Generator) -> Any:
+        """What each row's noise is multiplied by, given the distance and the number of its observed cells."""
+        return 1.0
+
+    def simulate(
+        self, labels: np.ndarray, covariates: Any, rng: np.random.Generator, like: Any = None
+    ) -> Any:
+        return self.params["mean"][labels] + self._noise(labels, rng) * self._stretch(labels, 0, 0, rng)
+
+    def expect_gaps(self, shares: np.ndarray, values: np.ndarray, covariates: Any) -> np.ndarray:
+        clusters = zip(shares.T, self.params["mean"], self._matrices, strict=True)
+        return sum(share[:, None] * regress(mean, matrix, values)[0] for share, mean, matrix in clusters)
+
+    def draw_gaps(
+        self, labels: np.ndarray, values: np.ndarray, covariates: Any, rng: np.random.Generator
+    ) -> Any:
+        means, noise, distances = np.empty(values.shape), self._noise(labels, rng), np.empty(len(values))
+        for cluster, (mean, matrix) in enumerate(zip(self.params["mean"], self._matrices, strict=True)):
+            rows = np.flatnonzero(labels == cluster)
+            means[rows], distances[rows] = regress(mean, matrix, values[rows])
+            noise[rows] = regress(noise[rows], matrix, 0 * values[rows])[0]
+        return means + noise * self._stretch(labels, distances, (~np.isnan(values)).sum(axis=1), rng)

@@ -1,0 +1,107 @@
+"""The bootstrap of a maximum: rows, or groups, are drawn again as weights, and each run starts at the fit."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from probclust.data.blocks import padded
+from probclust.data.scales import glance
+from probclust.data.table import Table, find_distinct
+from probclust.errors import InputError
+from probclust.inference.averaging import DrawScorer
+from probclust.inference.base import Draws, Solution
+from probclust.inference.chains import probe_of
+from probclust.inference.maxima import climber_on
+from probclust.inference.progress import Progress
+from probclust.inference.recording import Recorder, align, gather
+from probclust.inference.schedules import Attempt
+from probclust.models.base import Structure
+
+REFIT_TOLERANCE = 1e-3
+"""Nats still to be gained. It leaves an estimate within a twentieth of a standard error of the maximum."""
+MOST_ITERATIONS = 2000
+_BATCH_CELLS = 2**22
+
+
+class Resampler:
+    """Each replicate's weights follow from the seed and its number alone."""
+
+    def __init__(self, table: Table, seed: int):
+        self.table, self.seed = table, seed
+        counted: Any = slice(None) if table.counted is None else table.counted
+        frequencies = table.remarks.frequencies
+        self._counts = (
+            None if frequencies is None or table.context.groups is not None else frequencies[counted]
+        )
+
+    def __call__(self, number: int) -> np.ndarray:
+        """What each row's weight is multiplied by."""
+        table, counts, rng = self.table, self._counts, np.random.default_rng([self.seed, number])
+        if counts is not None:
+            total = max(round(counts.sum()), 1)
+            return rng.multinomial(total, counts / counts.sum()) * (counts.sum() / total) / counts
+        units = table.n_rows if table.context.groups is None else int(table.n_labels)
+        times = np.bincount(rng.integers(units, size=units), minlength=units)
+        return times if table.context.groups is None else times[table.context.groups[: table.n_rows]]
+
+
+def _compacted(table: Table) -> tuple[Table, np.ndarray | None]:
+    """The distinct rows and which each row is, if they are far fewer."""
+    if table.sparse or table.context.groups is not None:
+        return table, None
+    seen = table.values[glance(table)]
+    if 2 * len(find_distinct(seen)[0]) > len(seen):
+        return table, None
+    return table.distinct_rows()
+
+
+def bootstrap(solution: Solution, table: Table, replicates: int, seed: int, progress: Progress) -> Draws:
+    """The replicates that did not collapse, aligned to the fit, as one chain. Its sampler has their numbers."""
+    structure, resampler = solution.structure, Resampler(table, seed)
+    rows, copies = _compacted(table)
+    climber = climber_on(structure, rows, solution.hard, Progress(False))
+    start = climber.again(solution.params)
+
+    def own(number: int) -> dict[str, Any]:
+        times = resampler(number)
+        if table.context.groups is not None:
+            given = table.context.copies
+            weights = times * (1.0 if given is None else given[: table.n_rows])
+            return {"context": table.context._replace(copies=padded(weights, room=table.capacity))}
+        weights = times * table.weights
+        return {
+            "weights": padded(weights if copies is None else np.bincount(copies, weights), room=rows.capacity)
+        }
+
+    def refits() -> Iterator[tuple[int, Attempt]]:
+        step = max(_BATCH_CELLS // rows.capacity, 2)
+        for numbers in (range(first, min(first + step, replicates)) for first in range(0, replicates, step)):
+            starts = [replace(start, own=own(number)) for number in numbers]
+            climbed = climber.climb(starts, REFIT_TOLERANCE / table.n, MOST_ITERATIONS)
+            progress.advance(len(numbers))
+            yield from (
+                (number, replace(one, own=None)) for number, one in zip(numbers, climbed, strict=True)
+            )
+
+    sound = {number: attempt.run for number, attempt in refits() if climber.sound(attempt)}
+    if 2 * len(sound) < replicates:
+        raise InputError(
+            f"{replicates - len(sound)} of {replicates} bootstrap refits ended with {climber.usual_flaw}, so "
+            "intervals would mislead: fit fewer clusters, or use pc.Gibbs()"
+        )
+    params = jax.tree.map(lambda *leaves: np.array(leaves), *(run.params for run in sound.values()))
+    shares = np.array([run.statistics(structure).shares for run in sound.values()])
+    orders = _orders(structure, solution.params, params, table)
+    recorder = Recorder(structure, solution.params, len(sound), None)
+    recorder.add(params, len(sound), {"replicate": np.array(list(sound))}, orders)
+    shares = np.take_along_axis(shares, orders, axis=1)
+    return gather([recorder]).with_named("weights", (shares / shares.sum(axis=1, keepdims=True))[None])
+
+
+def _orders(structure: Structure, fitted: Any, params: Any, table: Table) -> np.ndarray:
+    probe, pivot = probe_of(structure, fitted, table)
+    seen = DrawScorer(structure, params, probe).whole(0)[:, : len(pivot)]
+    return align(seen, pivot, structure.roles)

@@ -1,0 +1,277 @@
+"""Saving and loading a fit. The format is in docs/saving.md, and holds reported values, never internal state."""
+
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from probclust.data.blocks import capacity
+from probclust.data.codings import coding_of, plain
+from probclust.data.layout import Layout
+from probclust.data.remarks import Remarks
+from probclust.data.scales import signature
+from probclust.data.table import Table
+from probclust.errors import InputError
+from probclust.inference.base import Draws
+from probclust.models.base import Model
+from probclust.results.container import DOCUMENT, decode, read_header, write_document
+from probclust.results.fit import Fit, Totals
+from probclust.results.predictor import Predictor
+from probclust.results.specs import from_spec, to_spec, with_code_of
+from probclust.runtime import scope
+
+FORMAT, VERSION = "probclust fit", 1
+_RUN = (
+    "converged",
+    "estimator",
+    "hard",
+    "starts",
+    "starts_at_best",
+    "collapse",
+    "averaged",
+    "elbo",
+    "k_posterior",
+)
+_DRAWS = "named", "means", "deviations", "sampler", "trusted"
+_DAMAGE = (
+    KeyError,
+    ValueError,
+    TypeError,
+    IndexError,
+    AttributeError,
+    EOFError,
+    NotImplementedError,
+    RuntimeError,
+    MemoryError,
+    OSError,
+    SyntaxError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+def _path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"path must be a file name, not a {type(path).__name__}")
+    return Path(path)
+
+
+def save(fit: Fit, path: Any) -> None:
+    path, solution, table, remarks = _path(path), fit._solution, fit._table, fit._table.remarks
+    posterior = None if solution.posterior is None else solution.posterior.get()
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "model": fit.model,
+        "settled_model": fit._settled,
+        "engine": fit.engine,
+        "columns": _layout_record(fit._layout),
+        "covariates": table.covariate_layout and _layout_record(table.covariate_layout),
+        "weights": fit.weights,
+        "sizes": fit.sizes,
+        "params": fit.params,
+        "run": {name: getattr(solution, name) for name in _RUN} | {"history": fit.history},
+        "totals": fit._totals._asdict() if hasattr(fit, "log_likelihood") else None,
+        "n_parameters": getattr(fit, "n_parameters", None),
+        "rows": {
+            "index": _index_record(table.index),
+            "counted": table.counted,
+            **{
+                name: getattr(remarks, name)
+                for name in ("frequencies", "sampling_weights", "groups", "classes")
+            },
+            "gaps": fit._n_gaps,
+            "signature": signature(table),
+            **{name: getattr(fit, name) for name in ("labels", "entropy")},
+            "responsibilities": None if solution.hard else fit.responsibilities,
+        },
+        "posterior": posterior and _draws_record(posterior, fit, fit._predictor.draw_count),
+        "bootstraps": {key: _draws_record(draws, fit, key[0]) for key, draws in fit._bootstraps.items()},
+    }
+    write_document(path, document, to_spec)
+
+
+def load(path: Any, model: Model | None = None) -> Fit:
+    """A fit that `Fit.save` wrote. No code is read from the file: a custom family needs `model` to predict.
+
+    Raises:
+        InputError: if the file is absent, damaged, of another kind, or of a newer format.
+    """
+    path = _path(path)
+    try:
+        with path.open("rb") as file:
+            document = _read(file, path)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
+    if model is not None:
+        document |= {"model": model, "settled_model": with_code_of(document["settled_model"], model)}
+    try:
+        return _restore(document)
+    except _DAMAGE as error:
+        if model is not None and isinstance(error, InputError):
+            raise
+        raise _damaged(path, error) from error
+
+
+def _damaged(path: Path, error: BaseException) -> InputError:
+    return InputError(f"{path} is damaged ({type(error).__name__}: {error})")
+
+
+def _read(file: Any, path: Path) -> dict[str, Any]:
+    foreign = InputError(f"{path} is not a saved probclust fit")
+    if not zipfile.is_zipfile(file):
+        file.seek(0)
+        raise (
+            InputError(f"{path} is cut short: it was not copied whole")
+            if file.read(2) in (b"PK", b"")
+            else foreign
+        )
+    try:
+        with zipfile.ZipFile(file) as archive:
+            header = read_header(archive) if DOCUMENT in archive.namelist() else None
+            known = isinstance(header, dict) and header.get("format") == FORMAT
+            if known and header["version"] <= VERSION:
+                return decode(header, archive, from_spec)
+    except _DAMAGE as error:
+        raise _damaged(path, error) from error
+    if not known:
+        raise foreign
+    raise InputError(
+        f"{path} has format version {header['version']}, and this probclust reads up to {VERSION}: upgrade it"
+    )
+
+
+def _restore(document: Mapping[str, Any]) -> Fit:
+    layout, rows, run, model = (
+        _layout(document["columns"]),
+        document["rows"],
+        dict(document["run"]),
+        document["settled_model"],
+    )
+    table, history, sizes = (
+        _hollow_table(rows, layout, document["covariates"]),
+        run.pop("history"),
+        document["sizes"],
+    )
+    predictor = Predictor.restore(
+        {"weights": document["weights"], **document["params"]},
+        model,
+        table,
+        shares=sizes / sizes.sum(),
+        **run,
+    )
+    if (record := document["posterior"]) is not None:
+        predictor.take_posterior(
+            _draws(record), run["averaged"], None if document["n_parameters"] is not None else len(sizes)
+        )
+    fit = Fit(
+        document["model"], document["engine"], predictor.solution, table, layout, model, _has_data=False
+    )
+    fit._bootstraps.update({key: _draws(own) for key, own in document["bootstraps"].items()})
+    labels, shares = rows["labels"], rows["responsibilities"]
+    if shares is None:  # a hard fit: only a row with no values is in doubt
+        shares = np.where(
+            rows["entropy"][:, None] > 0, document["weights"], labels[:, None] == np.arange(len(sizes))
+        )
+    arrays = {
+        "sizes": sizes,
+        "history": history,
+        "labels": labels,
+        "entropy": rows["entropy"],
+        "responsibilities": shares,
+    }
+    if shares.shape != (table.n_input_rows, fit.k):
+        raise ValueError("the responsibilities do not match the rows")
+    for array in arrays.values():
+        array.flags.writeable = False
+    totals = document["totals"] and Totals(**document["totals"])
+    vars(fit).update(
+        arrays,
+        _predictor=predictor,
+        _totals=totals,
+        _n_parameters=document["n_parameters"],
+        _n_gaps=rows["gaps"],
+    )
+    return fit
+
+
+def _hollow_table(rows: Mapping[str, Any], layout: Layout, covariates: Any) -> Table:
+    """All that is known of the rows but their values."""
+    counted, groups, columns = rows["counted"], rows["groups"], tuple(layout.names)
+    n_rows = len(rows["labels"]) if counted is None else int(counted.sum())
+    names = None if groups is None else np.arange(groups.max() + 1)
+    remarks = Remarks(
+        rows["frequencies"], rows["sampling_weights"], None, groups, None, names, rows["classes"]
+    )
+    fields = remarks.divide(counted)
+    if covariates is not None:
+        fields["covariate_layout"] = _layout(covariates)
+        fields["context"] = fields["context"]._replace(covariates=np.zeros((1, len(covariates["kept"]))))
+    buffer = np.broadcast_to(np.nan, (capacity(n_rows), len(columns)))
+    described = {"flat": layout.flat, "codings": layout.codings, "remarks": remarks, "counted": counted}
+    table = Table(
+        buffer, n_rows=n_rows, columns=columns, largest=0, index=_index(rows["index"]), **described, **fields
+    )
+    table.remember("signature", lambda: rows["signature"])
+    return table
+
+
+def _draws_record(draws: Draws, fit: Fit, count: int) -> dict[str, Any]:
+    with scope():
+        scoring = draws.describe_chains(fit._solution.structure, count)
+    return {name: getattr(draws, name) for name in _DRAWS} | {"scoring": scoring}
+
+
+def _draws(record: Mapping[str, Any]) -> Draws:
+    return Draws(None, 1, *(record[name] for name in _DRAWS), described=record["scoring"])
+
+
+def _layout_record(layout: Layout) -> dict[str, Any]:
+    codings = {name: layout.codings[name] for name in layout.names if name in layout.codings}
+    return {
+        "columns": tuple(map(plain, layout.columns)),
+        **{name: getattr(layout, name) for name in ("named", "kept", "set_aside", "rebuild", "flat")},
+        "codings": {name: {"kind": coding.kind, "levels": coding.labels} for name, coding in codings.items()},
+    }
+
+
+def _layout(record: Mapping[str, Any]) -> Layout:
+    return Layout(
+        **{**record, "codings": {name: coding_of(**own) for name, own in record["codings"].items()}}
+    )
+
+
+def _index_record(index: Any) -> Any:
+    if index is None:
+        return None
+    import pandas as pd
+
+    def level(values: Any) -> dict[str, Any]:
+        if isinstance(values, pd.RangeIndex):
+            return {"name": plain(values.name), "range": [values.start, values.stop, values.step]}
+        zone = getattr(values, "tz", None)
+        cells = values.to_numpy() if zone is None else values.tz_convert(None).to_numpy()
+        if cells.dtype.kind == "O":
+            cells = np.where(values.isna(), None, cells)
+        return {"name": plain(values.name), "values": cells, "zone": zone and str(zone)}
+
+    return [level(index.get_level_values(number)) for number in range(index.nlevels)]
+
+
+def _index(record: Any) -> Any:
+    if record is None:
+        return None
+    import pandas as pd
+
+    def level(own: Mapping[str, Any]) -> Any:
+        if "range" in own:
+            return pd.RangeIndex(*own["range"], name=own["name"])
+        values = pd.Index(own["values"], name=own["name"], tupleize_cols=False)
+        return values.tz_localize("UTC").tz_convert(own["zone"]) if own["zone"] else values
+
+    levels = list(map(level, record))
+    return levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
