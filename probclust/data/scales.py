@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probclust.data.table import LARGEST_VALUE, Table, as_bytes
+from probclust.data.table import LARGEST_VALUE, Table, as_bytes, find_distinct
 from probclust.errors import InputError
 
 MAD_TO_SD = 1.482602218505602
@@ -116,6 +116,19 @@ def count_distinct(table: Table, enough: int) -> int:
         seen.update(np.unique(as_bytes(table.dense(slice(start, start + step)))).tolist())
         start, step = start + step, max(step, min(4 * step, 2**20 // table.n_columns))
     return min(len(seen), enough)
+
+
+def compacted(table: Table) -> tuple[Table, np.ndarray | None]:
+    """The distinct rows, and which of them each row is, if they are far fewer; or else the table itself."""
+
+    def find() -> tuple[Table, np.ndarray] | None:
+        seen = table.values[glance(table)]
+        if table.covariates is not None:
+            seen = np.hstack([seen, table.covariates[glance(table)]])
+        return table.distinct_rows() if 2 * len(find_distinct(seen)[0]) <= len(seen) else None
+
+    apart = table.sparse or table.context.groups is not None
+    return (None if apart else table.remember("compacted", find)) or (table, None)
 
 
 def require_distinct_rows(table: Table, k: int) -> None:

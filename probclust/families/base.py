@@ -42,6 +42,16 @@ class Dealer(Protocol):
         """A random partition to start from, where distances between rows would not find the clusters."""
 
 
+@dataclasses.dataclass(frozen=True)
+class Blurred:
+    """Starts in a space, with half of the rows dealt at random. A clean cut gives probabilities of 0, which stay."""
+
+    space: Space
+
+
+Method = Space | Blurred | Dealer
+
+
 def lost_in(exact: Array, dtype: Any) -> Array:
     """What rounding to `dtype` takes from `exact`. XLA would optimise a plain round trip away."""
     kind = np.finfo(dtype)
@@ -90,6 +100,11 @@ class Components(ABC):
     def monotone(self) -> bool:
         """Whether a parameter step is sure to raise the objective. Newton's is not."""
         return True
+
+    @property
+    def rugged(self) -> bool:
+        """Whether there are many maxima on the boundary, which runs approach too slowly to be ranked early."""
+        return False
 
     @property
     def hides_cells(self) -> bool:
@@ -248,7 +263,7 @@ class Family:
     def require_support(self, table: Table) -> None:
         """Refuse a cell that no cluster could produce."""
 
-    def start_methods(self, table: Table) -> tuple[Space | Dealer, ...]:
+    def start_methods(self, table: Table) -> tuple[Method, ...]:
         """Starts are shared between these. The first is a space."""
         return "scaled", "whitened"
 

@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array
 
 from probclust.data.table import Table
-from probclust.families.base import Dealer, Space
+from probclust.families.base import Method
 from probclust.families.cellwise import CellFamily, CellParams, Cells, Values
 from probclust.families.special import derivatives, log_gamma, namespace
 from probclust.runtime import pytree
@@ -70,7 +70,7 @@ class Beta(CellFamily):
     parameter_names = ("alpha", "beta")
     components, needs = Betas, "numbers above 0 and below 1"
 
-    def start_methods(self, table: Table) -> tuple[Space | Dealer, ...]:
+    def start_methods(self, table: Table) -> tuple[Method, ...]:
         return "scaled", "whitened"
 
     def prior(self, data: np.ndarray) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from probclust.data.sources import numeric_array
 from probclust.data.sparse import is_sparse, row_sums
 from probclust.data.table import Table
 from probclust.errors import InputError
-from probclust.families.base import BuiltIn, Dealer, Need, Space, Within, private
+from probclust.families.base import Blurred, BuiltIn, Method, Need, Within, private
 from probclust.families.clusters import Clusters, Variable
 from probclust.families.counts import CountParams, Counts
 from probclust.families.linear import mean_base, require_cells
@@ -100,10 +100,10 @@ class Binomial(BuiltIn):
     def require_support(self, table: Table) -> None:
         Trials.of(table, self.trials).require(table, self)
 
-    def start_methods(self, table: Table) -> tuple[Space | Dealer, ...]:
+    def start_methods(self, table: Table) -> tuple[Method, ...]:
         if isinstance(self.trials, str):
             return (partial(_angles, Trials.of(table, self.trials)),)
-        return ("profiles",) if table.sparse else ("scaled", "raw")
+        return ("profiles",) if table.sparse else ("scaled", Blurred("raw"))
 
     def adapt(self, table: Table, within: Within) -> "Binomial":
         return replace(self, counted=Trials.of(table, self.trials))

@@ -15,7 +15,7 @@ from probclust.data.layout import Layout, coded_columns
 from probclust.data.sparse import Entries
 from probclust.data.table import Table
 from probclust.errors import InputError
-from probclust.families.base import BuiltIn, Need, Within, private
+from probclust.families.base import Blurred, BuiltIn, Method, Need, Within, private
 from probclust.families.clusters import Clusters, Variable, draw_levels
 from probclust.families.counts import CountParams, Counts
 from probclust.families.special import namespace
@@ -57,6 +57,9 @@ class Categorical(BuiltIn):
                 f"column {table.columns[counts.argmax()]!r} has {counts.max():,} different values, and "
                 f"Categorical takes at most {MOST_LEVELS:,}"
             )
+
+    def start_methods(self, table: Table) -> tuple[Method, ...]:
+        return "scaled", Blurred("scaled"), Blurred("whitened"), Blurred("scaled")
 
     def adapt(self, table: Table, within: Within) -> "Categorical":
         return replace(self, counts=level_counts(table))

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from probclust.data.blocks import Block
 from probclust.data.scales import column_means, resolution
 from probclust.data.table import Table
-from probclust.families.base import BuiltIn, Dealer, Space
+from probclust.families.base import BuiltIn, Method
 from probclust.families.clusters import Clusters
 from probclust.families.gaussian.collapse import find_collapse_of_variances
 from probclust.families.linear import UNBOUND, Exponential, mean_base, require_cells
@@ -162,7 +162,7 @@ class CellFamily(BuiltIn):
     def require_support(self, table: Table) -> None:
         require_cells(table, self, lambda x, _: self.components.allows(x), self.needs)
 
-    def start_methods(self, table: Table) -> tuple[Space | Dealer, ...]:
+    def start_methods(self, table: Table) -> tuple[Method, ...]:
         return "logged", "scaled"
 
     def tuned(self, table: Table, need: Any, k: int, within: Any) -> Any:

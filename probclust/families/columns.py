@@ -14,12 +14,12 @@ from probclust.data.sources import name_columns
 from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.families.base import (
+    Blurred,
     BuiltIn,
     Components,
-    Dealer,
     Family,
+    Method,
     Need,
-    Space,
     Within,
     call_with_covariates,
     check_family,
@@ -162,9 +162,11 @@ class Columns(BuiltIn):
         for part in self.parts_for(table):
             part.family.require_support(table.part(part.positions))
 
-    def start_methods(self, table: Table) -> tuple[Space | Dealer, ...]:
+    def start_methods(self, table: Table) -> tuple[Method, ...]:
         first, *others = self.families.values()
-        return super().start_methods(table) if others else first.start_methods(table)
+        if not others:
+            return first.start_methods(table)
+        return ("scaled", Blurred("whitened"), "whitened") if table.codings else ("scaled", "whitened")
 
     def tuned(self, table: Table, need: Need, k: int, within: Within) -> Components | None:
         parts = self.parts_for(table)

@@ -41,6 +41,10 @@ class Composite(Components):
         return all(part.monotone for part in self.parts)
 
     @property
+    def rugged(self) -> bool:
+        return all(part.rugged for part in self.parts)
+
+    @property
     def hides_cells(self) -> bool:
         return any(part.hides_cells for part in self.parts)
 

@@ -46,6 +46,10 @@ class Counts(Exponential):
         prior = exists * float(1 if need == "likelihood" else concentration)
         return cls(**(UNBOUND | {"unit": np.float64(1)} | fields), prior=prior)
 
+    @property
+    def rugged(self) -> bool:
+        return len(self.prior) > 1
+
     @abstractmethod
     def counts(self, params: CountParams, sizes: Array, sums: Any) -> Levels: ...
 

@@ -94,7 +94,7 @@ class RegressionSums(NamedTuple):
 
 @pytree
 class Regressions(Components):
-    """Its statistics are the next coefficients and variances."""
+    """Its statistics are the next parameters."""
 
     response: Response
     base_term: Any
@@ -127,26 +127,26 @@ class Regressions(Components):
     def rows_needed(self) -> int:
         return 20 * (self._terms + 1)
 
-    def blank(self, slots: int) -> tuple[RegressionParams, tuple[np.ndarray, np.ndarray]]:
+    def blank(self, slots: int) -> tuple[RegressionParams, RegressionParams]:
         coef, ones = np.zeros((slots, self._terms)), np.ones(slots)
-        return RegressionParams(coef, ones, ones), (coef, ones)
+        return RegressionParams(coef, ones, ones), RegressionParams(coef, ones, ones)
 
     def form(self, params: RegressionParams) -> Form:
         return _Reweighted(self.response, params)
 
-    def summarise(self, params: RegressionParams, sizes: Array, sums: RegressionSums) -> tuple[Array, Array]:
+    def summarise(self, params: RegressionParams, sizes: Array, sums: RegressionSums) -> RegressionParams:
         step = newton.solve(sums.information, sums.gradient)
         if not self.monotone:
             longest = jnp.where(params.fresh > 0, np.inf, _LONGEST_STEP)[:, None]
-            return params.coef + newton.at_most(step, longest), params.variance
+            return RegressionParams(params.coef + newton.at_most(step, longest), params.variance, 0 * sizes)
         # With the rounding of the sums added, a sudden fall is positive, and the next pass resolves it.
         left = sums.squares * (1 + 1e-14) - (step * sums.gradient).sum(axis=1)
-        return params.coef + step, jnp.where(sums.sizes > 0, left / sums.sizes, 1)
+        return RegressionParams(
+            params.coef + step, jnp.where(sums.sizes > 0, left / sums.sizes, 1), 0 * sizes
+        )
 
     def maximise(self, sizes: Array, statistics: Any, previous: Any, active: Array) -> tuple[Any, Any]:
-        coef, variance = statistics
-        regular = (variance > SINGULAR_SPREAD).all()
-        return RegressionParams(coef, variance, 0 * previous.fresh), jnp.where(regular, 0, np.nan)
+        return statistics, jnp.where((statistics.variance > SINGULAR_SPREAD).all(), 0, np.nan)
 
     def flaw(self, params: RegressionParams, sizes: np.ndarray, statistics: Any, table: Table) -> str:
         if not self.monotone:

@@ -14,7 +14,7 @@ from probclust.data.layout import Layout
 from probclust.data.sparse import is_sparse, project, row_sums, weigh
 from probclust.data.table import Table
 from probclust.errors import InputError
-from probclust.families.base import BuiltIn, Dealer, Form, Need, Space, Within
+from probclust.families.base import BuiltIn, Form, Method, Need, Within
 from probclust.families.clusters import Clusters, Variable
 from probclust.families.counts import CountParams, Counts
 from probclust.families.linear import mean_base, require_cells
@@ -63,7 +63,7 @@ class Multinomial(BuiltIn):
     def settled_on(self, table: Table) -> "Multinomial":
         return replace(self, total=self.total or max(int(np.median(_totals(table.values))), 1))
 
-    def start_methods(self, table: Table) -> tuple[Space | Dealer, ...]:
+    def start_methods(self, table: Table) -> tuple[Method, ...]:
         return ("profiles",)
 
     def prior(self, data: np.ndarray) -> dict[str, Any]:

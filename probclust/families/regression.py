@@ -12,7 +12,7 @@ from probclust.data.layout import Layout, numeric_columns
 from probclust.data.scales import MAD_TO_SD, scales_of
 from probclust.data.table import Table
 from probclust.errors import InputError
-from probclust.families.base import BuiltIn, Dealer, Need, Space, Within, private
+from probclust.families.base import BuiltIn, Method, Need, Within, private
 from probclust.families.binomial import Trials
 from probclust.families.clusters import Clusters, Variable
 from probclust.families.glm import KINDS, Lines, Regressions, Response
@@ -119,7 +119,7 @@ class Regression(BuiltIn):
             None if self.offset is None else numeric_covariate(layout, self.offset, "offset"),
         )
 
-    def start_methods(self, table: Table) -> tuple[Space | Dealer, ...]:
+    def start_methods(self, table: Table) -> tuple[Method, ...]:
         lines = Lines(self.response_for(table, standard=True))
         return lines.residuals, lines, lines.joint, lines, lines
 

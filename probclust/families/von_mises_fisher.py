@@ -14,7 +14,7 @@ from probclust.data.layout import Layout
 from probclust.data.sparse import is_sparse, row_sums, scale_rows
 from probclust.data.table import Table
 from probclust.errors import InputError
-from probclust.families.base import BuiltIn, Dealer, Form, Need, Space, Within
+from probclust.families.base import BuiltIn, Form, Method, Need, Within
 from probclust.families.clusters import Clusters, Variable
 from probclust.families.gaussian.collapse import find_collapse_of_variances
 from probclust.families.linear import UNBOUND, Exponential
@@ -77,7 +77,7 @@ class VonMisesFisher(BuiltIn):
     def require_support(self, table: Table) -> None:
         _check_lengths(table)
 
-    def start_methods(self, table: Table) -> tuple[Space | Dealer, ...]:
+    def start_methods(self, table: Table) -> tuple[Method, ...]:
         return ("directions",)
 
     def prior(self, data: np.ndarray) -> dict[str, Any]:

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from probclust.data.blocks import padded
-from probclust.data.scales import glance
-from probclust.data.table import Table, find_distinct
+from probclust.data.scales import compacted
+from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.inference.averaging import DrawScorer
 from probclust.inference.base import Draws, Solution
@@ -48,20 +48,10 @@ class Resampler:
         return times if table.context.groups is None else times[table.context.groups[: table.n_rows]]
 
 
-def _compacted(table: Table) -> tuple[Table, np.ndarray | None]:
-    """The distinct rows and which each row is, if they are far fewer."""
-    if table.sparse or table.context.groups is not None:
-        return table, None
-    seen = table.values[glance(table)]
-    if 2 * len(find_distinct(seen)[0]) > len(seen):
-        return table, None
-    return table.distinct_rows()
-
-
 def bootstrap(solution: Solution, table: Table, replicates: int, seed: int, progress: Progress) -> Draws:
     """The replicates that did not collapse, aligned to the fit, as one chain. Its sampler has their numbers."""
     structure, resampler = solution.structure, Resampler(table, seed)
-    rows, copies = _compacted(table)
+    rows, copies = compacted(table)
     climber = climber_on(structure, rows, solution.hard, Progress(False))
     start = climber.again(solution.params)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from probclust.data.arguments import non_negative, whole_number
 from probclust.data.blocks import capacity
-from probclust.data.scales import count_distinct
+from probclust.data.scales import compacted, count_distinct
 from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.geometry.coreset import coreset
@@ -17,7 +17,7 @@ from probclust.inference.base import Problem, Solution
 from probclust.inference.climber import Climber, ClosedFormClimber
 from probclust.inference.progress import Progress
 from probclust.inference.schedules import Attempt
-from probclust.inference.search import THOROUGH, THRIFTY, Search
+from probclust.inference.search import PATIENT, THOROUGH, THRIFTY, Search
 from probclust.inference.support import require_possible_rows
 from probclust.models.base import Structure
 
@@ -116,19 +116,34 @@ class Ascent:
                 yield Maximum(climber, attempt, attempt.objective)
             return
         scout_rows = capacity(max(4096, 2 * structure.slots * structure.rows_needed()))
-        large = table.n_rows > 2 * scout_rows and not grouped
-        seed = problem.seed
-        search, starts = (
-            self._search_samples(climber, scout_rows, seed) if large else self._search(climber, seed)
-        )
+        rows = compacted(table)[0] if structure.rugged else table
+        searcher = climber if rows is table else replace(climber, table=rows)
+        if rows.n_rows > 2 * scout_rows and not grouped:
+            search, starts = self._search_samples(searcher, scout_rows, problem.seed)
+        else:
+            search, starts = self._search(searcher, problem.seed)
         for found, start in starts:
-            if attempt := self._finish(climber, start, problem, alone=large):
+            if searcher is not climber and self.tol:
+                start = searcher.climb([start], self.tol, self.max_iter)[0]
+            start = (
+                start
+                if searcher is climber
+                else replace(climber.take_over(start), history=start.history * bool(self.tol))
+            )
+            if attempt := self._finish(
+                climber, start, problem, alone=table.n_rows > 2 * scout_rows and not grouped
+            ):
                 yield Maximum(
                     climber, attempt, attempt.objective, len(search.reached), search.starts_at(found)
                 )
 
     def _search(self, climber: Climber, seed: int) -> tuple[Search, list[tuple[Attempt, Attempt]]]:
-        search = Search(climber, THOROUGH, max(self.tol, _SEARCH_TOLERANCE), self.max_iter)
+        search = Search(
+            climber,
+            PATIENT if climber.structure.rugged else THOROUGH,
+            max(self.tol, _SEARCH_TOLERANCE),
+            self.max_iter,
+        )
 
         def again(found: Attempt) -> Attempt:
             if self.tol or found.given is None:

@@ -25,6 +25,8 @@ class Effort(NamedTuple):
 
 
 THOROUGH = Effort(screening=20, finalists=3, finish_laggards=True)
+PATIENT = Effort(screening=300, finalists=5, finish_laggards=True)
+"""For a rugged likelihood."""
 THRIFTY = Effort(screening=12, finalists=1, finish_laggards=False)
 """For many rows, where passes are dear and chance maxima few."""
 
@@ -74,6 +76,14 @@ class Search:
             found = self._distinct(found + self._finish(entries))
             if found[0].objective <= to_beat:
                 break
+        if (
+            found and structure.rugged and restarts > 1
+        ):  # a run may have stuck at a bound that it should leave
+            loosened = self.climber.climb(
+                [self.climber.again(one.run.params) for one in found[:3]], self.tol, self.max_iter
+            )
+            better = (new for new, old in zip(loosened, found, strict=False) if new.objective > old.objective)
+            found = self._distinct([*found, *filter(self.climber.sound, better)])
         return found
 
     def starts_at(self, attempt: Attempt) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from probclust.data.table import Table
-from probclust.families.base import Dealer, Space
+from probclust.families.base import Blurred, Dealer, Method, Space
 from probclust.geometry.seeding import (
     bisect,
     cluster_means,
@@ -22,7 +22,7 @@ _LLOYD_STEPS = 10
 _SEEDS_AT_ONCE = 10
 _MERGES, _SPLITS = 2, 3
 
-Methods = tuple[Space | Dealer, ...]
+Methods = tuple[Method, ...]
 
 
 def starts_for(
@@ -86,12 +86,20 @@ def fresh_partitions(
 
 
 def _partitions_by(
-    method: Space | Dealer, table: Table, k: int, count: int, rng: np.random.Generator, polish: bool
+    method: Method, table: Table, k: int, count: int, rng: np.random.Generator, polish: bool
 ) -> Iterator[np.ndarray]:
     """In a space they are by k-means++. Lloyd steps follow in whitened and angular ones and, to `polish`, in
     scaled ones too."""
     if isinstance(method, Dealer):
         yield from (method.deal(table, k, rng) for _ in range(count))
+        return
+    if isinstance(method, Blurred):
+        units = (
+            np.arange(table.n_rows) if table.context.groups is None else table.context.groups[: table.n_rows]
+        )
+        for labels in _partitions_by(method.space, table, k, count, rng, polish):
+            dealt = rng.integers(2 * k, size=table.n_rows)[units]
+            yield np.where(dealt < k, dealt, labels).astype(np.int32)
         return
     steps = _LLOYD_STEPS * (method in ("whitened", *ANGULAR) or (polish and method in ("scaled", "logged")))
     for done in range(0, count, _SEEDS_AT_ONCE):

@@ -15,7 +15,7 @@ from probclust.data.blocks import Block, Blocks, padded, round_up
 from probclust.data.layout import Layout, numeric_columns
 from probclust.data.table import Table
 from probclust.errors import InputError
-from probclust.families.base import Dealer, Need, Params, Result, Space, Statistics, Sums, mix
+from probclust.families.base import Method, Need, Params, Result, Statistics, Sums, mix
 
 Total = Callable[[Callable[[Block], Sums]], Sums]
 """Sums a function of a block over the rows that the schedule gave to this call."""
@@ -73,6 +73,11 @@ class Structure(ABC):
     def monotone(self) -> bool:
         """Whether a parameter step is sure to raise the objective."""
         return True
+
+    @property
+    def rugged(self) -> bool:
+        """Whether there are many maxima on the boundary, which runs approach too slowly to be ranked early."""
+        return False
 
     def reading(self, table: Table) -> "Structure":
         """The same structure, able to pass over this table, or a refusal."""
@@ -212,7 +217,7 @@ class Model(ABC):
         used.refuse_gaps(_NEEDS_WHOLE_ROWS)
         return Prepared(self, used, layout)
 
-    def start_methods(self, table: Table) -> tuple[Space | Dealer, ...]:
+    def start_methods(self, table: Table) -> tuple[Method, ...]:
         """Starts are shared between these. The first is a space."""
         return "scaled", "whitened"
 

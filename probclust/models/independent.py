@@ -69,6 +69,10 @@ class MixtureStructure(Structure):
     def monotone(self) -> bool:
         return self.components.monotone and self.membership is None
 
+    @property
+    def rugged(self) -> bool:
+        return self.components.rugged
+
     def knowing(self, table: Table) -> Self:
         """With a role of its own for each cluster that some row is known to be in."""
         if table.context.known is None:

@@ -17,10 +17,9 @@ from probclust.errors import InputError
 from probclust.families.base import (
     BuiltIn,
     Components,
-    Dealer,
     Family,
+    Method,
     Need,
-    Space,
     Within,
     check_family,
     closed_form,
@@ -134,7 +133,7 @@ class Mixture(Model):
             )
         return max(choices, key=lambda choice: choice[0].n_columns)
 
-    def start_methods(self, table: Table) -> tuple[Space | Dealer, ...]:
+    def start_methods(self, table: Table) -> tuple[Method, ...]:
         placed = (family for family in self._listed if getattr(family, "parameter_names", None) != ())
         return next(placed, self._listed[0]).start_methods(table)
 

@@ -8,7 +8,7 @@ import numpy as np
 from probclust.data.arguments import positive, whole_number
 from probclust.data.table import Table
 from probclust.errors import InputError
-from probclust.families.base import Dealer, Family, Need, Space, check_family
+from probclust.families.base import Family, Method, Need, check_family
 from probclust.models.base import Model, Prepared
 from probclust.models.independent import MixtureStructure
 from probclust.models.kmeans import CentreModel, Centres, KMeans
@@ -44,7 +44,7 @@ class DirichletProcess(Model):
         prepared = Mixture(self.family, 1).prepare(table)
         return prepared._replace(model=replace(self, family=prepared.model.family))  # type: ignore[attr-defined]
 
-    def start_methods(self, table: Table) -> tuple[Space | Dealer, ...]:
+    def start_methods(self, table: Table) -> tuple[Method, ...]:
         return self.family.start_methods(table)
 
     def population(self, table: Table, params: Mapping[str, np.ndarray]) -> Population:
