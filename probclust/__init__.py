@@ -4,6 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from probclust import metrics as metrics
+    from probclust import plot as plot
     from probclust import testing as testing
     from probclust.api import fit as fit
     from probclust.errors import InputError as InputError
@@ -25,7 +27,15 @@ if TYPE_CHECKING:
     from probclust.results.fit import Fit as Fit
     from probclust.selection.comparison import Comparison as Comparison
     from probclust.selection.comparison import compare as compare
+    from probclust.selection.elbows import Elbow as Elbow
+    from probclust.selection.elbows import elbow as elbow
+    from probclust.selection.gaps import Gap as Gap
+    from probclust.selection.gaps import gap as gap
+    from probclust.selection.resampling import Stability as Stability
+    from probclust.selection.resampling import stability as stability
     from probclust.selection.sweep import select as select
+    from probclust.selection.tendency import Hopkins as Hopkins
+    from probclust.selection.tendency import hopkins as hopkins
 
 __version__ = "0.1.0"
 
@@ -48,15 +58,19 @@ _HOMES = {
     "models.mixture": ["GMM", "Mixture"],
     "results.fit": ["Fit"],
     "selection.comparison": ["Comparison", "compare"],
+    "selection.elbows": ["Elbow", "elbow"],
+    "selection.gaps": ["Gap", "gap"],
+    "selection.resampling": ["Stability", "stability"],
     "selection.sweep": ["select"],
+    "selection.tendency": ["Hopkins", "hopkins"],
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 __all__ = sorted(_HOME_OF)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "testing":
-        return importlib.import_module("probclust.testing")
+    if name in ("metrics", "plot", "testing"):
+        return importlib.import_module(f"probclust.{name}")
     if name not in _HOME_OF:
         raise AttributeError(f"module 'probclust' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(f"probclust.{_HOME_OF[name]}"), name)

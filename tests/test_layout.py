@@ -14,7 +14,9 @@ PARTS = [
     "inference",
     "results",
     "api",
+    "metrics",
     "selection",
+    "plot",
     "testing",
     "cli",
 ]
