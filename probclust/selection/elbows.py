@@ -1,0 +1,85 @@
+"""`pc.elbow`: the k after which more clusters gain little."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probclust.data.points import read_points
+from probclust.errors import InputError
+from probclust.inference.progress import Progress
+from probclust.metrics.labels import index_of
+from probclust.results.fit import Fit
+from probclust.selection.refits import DEFAULT_K, Choice, Refits, inertia_curve
+
+_LOSSES = ("inertia", "deviance")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Elbow(Choice):
+    """Its `table` has `k`, the loss named in `by`, and `bend`: how far the curve is below its chord."""
+
+    by: str
+
+    def _verdict(self) -> str:
+        return f"The elbow of the {self.by} is at k = {self.k}:"
+
+
+def elbow(
+    make_model: Callable[..., Any],
+    data: Any,
+    *,
+    k: Any = DEFAULT_K,
+    by: str = "auto",
+    engine: Any = None,
+    seed: Any = 0,
+    progress: bool | None = None,
+    **keywords: Any,
+) -> Elbow:
+    """Fit `make_model(k=k)` at each k, and find where the loss is farthest below the line between its ends.
+
+    Inertia is taken on a log scale, where it is the deviance of spherical clusters. Otherwise the first few
+    splits, which gain the most, would hide the later ones.
+
+    Args:
+        by: "inertia" (the within-cluster sum of squares) or "deviance" (-2 log L). "auto" is the deviance if
+            the model has a likelihood.
+        keywords: those of `pc.fit` go to it, and the others to `make_model`.
+    """
+    if by not in ("auto", *_LOSSES):
+        raise InputError(f"by must be 'auto', 'inertia' or 'deviance', not {by!r}")
+    refits = Refits.read(make_model, k, engine, seed, keywords)
+    _require_three(len(refits.models), "k has")
+    with Progress(progress, "elbow", "fit", len(refits.models)) as bar:
+        fits, not_fitted = refits.fit_each(data, bar)
+    _require_three(len(fits), f"{next(iter(not_fitted.values()), '')}, which leaves")
+    if by == "auto":
+        by = "deviance" if all(hasattr(fit, "log_likelihood") for fit in fits.values()) else "inertia"
+    ks, losses = np.array(list(fits)), _losses(refits, fits, data, by)
+    if by == "inertia" and not losses.all():
+        bends = 1.0 * (ks == ks[losses.argmin()])  # a perfect fit leaves nothing to gain
+    else:
+        bends = _bends(ks, np.log(losses) if by == "inertia" else losses)
+    table = pd.DataFrame({"k": ks, by: losses, "bend": bends})
+    return Elbow(int(ks[bends.argmax()]), table, fits, not_fitted, by)
+
+
+def _require_three(count: int, subject: str) -> None:
+    if count < 3:
+        raise InputError(f"an elbow needs at least 3 values of k, but {subject} {count}")
+
+
+def _losses(refits: Refits, fits: dict[int, Fit], data: Any, by: str) -> np.ndarray:
+    if by == "deviance":
+        return np.array([-2 * fit.log_likelihood for fit in fits.values()])
+    points = cache(lambda: read_points(data, "the elbow of the inertia").values)
+    weights = refits.per_row("frequencies", index_of(data))
+    return inertia_curve(fits, points, weights)
+
+
+def _bends(ks: np.ndarray, curve: np.ndarray) -> np.ndarray:
+    """The drop from the chord to the curve, as a share of the curve's range (Satopää et al. 2011)."""
+    return (np.interp(ks, ks[[0, -1]], curve[[0, -1]]) - curve) / (np.ptp(curve) or 1)
