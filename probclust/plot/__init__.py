@@ -1,0 +1,8 @@
+"""Plots, by matplotlib. Each draws on `ax`, or on a new figure, and returns the axes."""
+
+from probclust.plot.curves import elbow, gap, stability
+from probclust.plot.matrices import contingency, similarity
+from probclust.plot.scatter import clusters
+from probclust.plot.silhouettes import silhouette
+
+__all__ = ["clusters", "contingency", "elbow", "gap", "silhouette", "similarity", "stability"]
