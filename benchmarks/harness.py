@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,13 @@ class Case:
     """Seconds after which a tool counts as hung, as gmmx does on jax 0.10 with many columns."""
 
 
+class SelfTimed(NamedTuple):
+    """What a job returns if it runs in another program, whose start is no part of a warm time."""
+
+    seconds: float
+    objective: float
+
+
 def fresh_size(rng: np.random.Generator, rows: int) -> int:
     """About `rows`, but never the same twice, so that nothing can be tuned to a size."""
     return int(rows * rng.uniform(0.9, 1.1))
@@ -42,7 +49,7 @@ def fresh_size(rng: np.random.Generator, rows: int) -> int:
 def _timed(job: Job) -> tuple[float, Any]:
     start = time.perf_counter()
     result = job()
-    return time.perf_counter() - start, result
+    return result if isinstance(result, SelfTimed) else (time.perf_counter() - start, result)
 
 
 def objective_of(result: Any) -> float:
@@ -70,9 +77,9 @@ def child(case: Case, mode: str, tool: str, seed: int) -> None:
     report = {"work": work, "tools": list(jobs), "preparing": preparing}
     if mode == "warm":
         report |= warm(jobs[tool], case.repeats, tune_threads=tool != "probclust")
-    else:
-        jobs[tool]()
-    print(json.dumps(report | {"peak": peak_megabytes()}))
+    elif isinstance(jobs[tool](), SelfTimed):
+        report["peak"] = float("nan")  # the memory is the other program's
+    print(json.dumps({"peak": peak_megabytes()} | report))
 
 
 def run_child(case: Case, mode: str, tool: str, seed: int, threads: int | None = None) -> dict[str, Any]:
