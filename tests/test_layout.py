@@ -15,7 +15,9 @@ PARTS = [
     "inference",
     "results",
     "api",
+    "metrics",
     "selection",
+    "plot",
     "testing",
     "cli",
 ]
