@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from probclust.data.context import read_table
+from probclust.data.layout import numeric_columns
 from probclust.data.sources import describe_row
-from probclust.data.table import read_table
 from probclust.errors import InputError
 
 
@@ -22,7 +23,8 @@ def read_points(data: Any, purpose: str) -> Points:
     """Every row of `data` in float64, or a refusal that says what `purpose` lacks."""
     need = f"{purpose} needs complete numeric data"
     try:
-        table = read_table(data)
+        table = numeric_columns(read_table(data))[0]
+        table.refuse_gaps("a distance needs every cell")
     except InputError as error:
         raise InputError(f"{need}: {error}") from None
     if table.counted is not None:
