@@ -96,3 +96,30 @@ def run_python(code, timeout=300):
 def from_gallery(folder, name):
     """The names that a file of `models/` or `inference/` defines."""
     return SimpleNamespace(**runpy.run_path(str(ROOT / folder / f"{name}.py")))
+
+
+def customers(n=600, seed=0):
+    """A frame of two planted segments, with gaps and columns that say nothing; and the segments."""
+    rng = np.random.default_rng(seed)
+    labels = (rng.random(n) < 0.35).astype(int)
+    days = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(900, size=n), "D")
+    words = np.array(["the", "service", "was", "slow", "but", "I", "liked", "it", "a", "lot"])
+    frame = pd.DataFrame(
+        {
+            "customer_id": rng.choice(10**6, n, replace=False),
+            "email": [f"user{number}@example.org" for number in range(n)],
+            "spend": rng.normal(100 + 60 * labels, 15),
+            "plan": np.array(["basic", "plus", "pro"])[rng.binomial(2, 0.2 + 0.55 * labels)],
+            "age": rng.normal(35 + 10 * labels, 8).round(),
+            "member": rng.random(n) < 0.2 + 0.6 * labels,
+            "rating": 1 + rng.binomial(4, 0.4 + 0.3 * labels),
+            "joined": days,
+            "last_seen": days.strftime("%d/%m/%Y"),
+            "comment": rng.choice([" ".join(rng.permutation(words)) for _ in range(40)], n),
+            "country": "NL",
+        },
+        pd.Index([f"c{number}" for number in range(n)], name="key"),
+    )
+    for name in ("spend", "plan", "age", "rating"):
+        frame[name] = frame[name].mask(rng.random(n) < 0.08)
+    return frame, labels

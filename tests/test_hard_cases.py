@@ -4,7 +4,8 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from support import CODES, blobs, dataset, measurements, planted, same_partition
+from scipy.stats import norm
+from support import CODES, blobs, dataset, log_density, measurements, planted, same_partition
 
 import probclust as pc
 
@@ -199,9 +200,18 @@ def test_18_empty_and_one_dimensional_input():
 def test_19_a_cell_that_cannot_be_used_is_named(value):
     x = blobs()
     x[17, 1] = value
-    for model in (pc.GMM(2), pc.KMeans(2)):
+    for model in [pc.KMeans(2)] if np.isnan(value) else [pc.KMeans(2), pc.GMM(2)]:
         with pytest.raises(pc.InputError, match="row 17, column 1"):
             pc.fit(model, x)
+
+
+def test_19_a_missing_cell_is_summed_out():
+    x = blobs()
+    x[17, 1] = np.nan
+    fit = pc.fit(pc.GMM(2), x)
+    first = norm(fit.params["mean"][:, 0], fit.params["covariance"][:, 0, 0] ** 0.5).pdf(x[17, 0]) @ fit.weights
+    assert fit.n == 300
+    assert fit.log_likelihood == pytest.approx(log_density(fit, np.delete(x, 17, axis=0)).sum() + np.log(first))
 
 
 def test_20_all_missing_row_or_column():
@@ -237,6 +247,22 @@ def test_22_zero_frequencies():
     for counts, cause in (([1] * 309 + [-1], "row 309"), ([0] * 310, "all zero")):
         with pytest.raises(pc.InputError, match=cause):
             pc.fit(pc.GMM(2), x, frequencies=counts)
+
+
+@pytest.mark.parametrize("family", [pc.Bernoulli(), pc.Categorical(), pc.Auto()], ids=str)
+def test_23_underflow(family):
+    labels = np.arange(200) % 2
+    x = np.random.default_rng(0).random((200, 2000)) < 0.3 + 0.4 * labels[:, None]
+    fit = pc.fit(pc.Mixture(family, 2), x)
+    assert same_partition(fit.labels, labels) and np.isfinite(fit.log_likelihood)
+    assert fit.responsibilities.sum(axis=1) == pytest.approx(1)
+
+
+def test_24_unseen_category():
+    frame = pd.DataFrame(np.random.default_rng(0).choice(list("abc"), (60, 2)), columns=["first", "second"])
+    fit = pc.fit(pc.Mixture(pc.Categorical(), 2), frame)
+    with pytest.raises(pc.InputError, match="row 1, column 'second' has the level 'd'"):
+        fit.predict(pd.DataFrame({"first": ["a", "b"], "second": ["c", "d"]}))
 
 
 def test_25_reordered_columns():

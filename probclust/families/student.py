@@ -14,7 +14,7 @@ from probclust.data.dependence import independent_columns
 from probclust.data.layout import Layout
 from probclust.data.table import Table
 from probclust.errors import InputError
-from probclust.families.base import BuiltIn, Components, Form, Need, Result, Within, mix, private
+from probclust.families.base import BuiltIn, Components, Form, Method, Need, Result, Within, mix, private
 from probclust.families.gaussian import Gaussian
 from probclust.families.gaussian import matrices as mat
 from probclust.families.gaussian.clusters import GaussianClusters
@@ -61,6 +61,9 @@ class StudentT(BuiltIn):
 
     def choose_columns(self, table: Table) -> tuple[Table, Layout]:
         return independent_columns(table)
+
+    def start_methods(self, table: Table) -> tuple[Method, ...]:
+        return "clipped", "scaled", "whitened"
 
     def adapt(self, table: Table, within: Within) -> "StudentT":
         return replace(self, normal=Gaussian(self.covariance).adapt(table, within))

@@ -40,6 +40,9 @@ def _embed(table: Table, space: Space) -> np.ndarray:
         points = space(table)
     elif space in ANGULAR:
         points = _leading_directions(table, counts=space == "profiles")
+    elif space == "clipped":  # so that seeds are not spent on outliers
+        points = embed(table, "scaled")
+        return np.clip(points, *np.quantile(points, [0.1, 0.9], axis=0))
     elif space == "logged":
         sizes = np.abs(table.values, dtype=np.float64)
         return embed(table.with_values(np.log(sizes + (sizes == 0).any(axis=0))), "scaled")

@@ -25,6 +25,7 @@ from probclust.families.base import (
     closed_form,
 )
 from probclust.families.gaussian import Gaussian
+from probclust.families.uniform import Uniform
 from probclust.families.unlike import Unlike, kinds_of, require_one_measure
 from probclust.geometry.spaces import evident_clusters, within_cluster_variance
 from probclust.models.base import Model, Prepared, slots_for
@@ -134,8 +135,9 @@ class Mixture(Model):
         return max(choices, key=lambda choice: choice[0].n_columns)
 
     def start_methods(self, table: Table) -> tuple[Method, ...]:
-        placed = (family for family in self._listed if getattr(family, "parameter_names", None) != ())
-        return next(placed, self._listed[0]).start_methods(table)
+        placed = [family for family in self._listed if not isinstance(family, Uniform)]
+        methods = (placed or self._listed)[0].start_methods(table)
+        return methods if len(placed) == len(self._listed) else (*methods, "clipped")
 
     def population(self, table: Table, params: Mapping[str, np.ndarray]) -> Population:
         return Population(table, params, self.family, self.membership)

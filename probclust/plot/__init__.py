@@ -2,7 +2,8 @@
 
 from probclust.plot.curves import elbow, gap, stability
 from probclust.plot.matrices import contingency, similarity
+from probclust.plot.profiles import profile
 from probclust.plot.scatter import clusters
 from probclust.plot.silhouettes import silhouette
 
-__all__ = ["clusters", "contingency", "elbow", "gap", "silhouette", "similarity", "stability"]
+__all__ = ["clusters", "contingency", "elbow", "gap", "profile", "silhouette", "similarity", "stability"]

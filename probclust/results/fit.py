@@ -200,6 +200,7 @@ class Fit:
 
     @property
     def n_parameters(self) -> int:
+        self._mixture("n_parameters")
         if self._solution.n_clusters is not None:
             raise NotAvailableError(
                 "k varies between the draws, so there is no count of parameters and no BIC"
