@@ -49,7 +49,7 @@ def read_delimited(lines: Iterator[str], options: ReadOptions) -> Table:
             names = ["", *names]
             notes.append("The header is one name short, so the first column is taken for row names.")
 
-    rows = _Rows(names)
+    rows = _Rows(names, may_recur=options.no_header or options.header_line is not None or len(names) == 1)
     rows.extend(record for record in records if record.line >= start)
     if skipped:
         notes.append(f"Left out {list_places('line', skipped)}, as asked.")
@@ -82,8 +82,9 @@ def _has_row_names(names: list[str], rows: list[Record]) -> bool:
 class _Rows:
     """Collects records of the header's width in Arrow batches."""
 
-    def __init__(self, names: list[str]) -> None:
+    def __init__(self, names: list[str], may_recur: bool) -> None:
         self.names = names
+        self.may_recur = may_recur  # whether a row of data can equal the names
         self.named_width = max(position for position, name in enumerate(names, 1) if name.strip())
         self.batches: list[pa.RecordBatch] = []
         self.lines = array("q")
@@ -101,6 +102,8 @@ class _Rows:
             if is_empty and len(cells) != width:
                 self.empty_lines.append(line)
                 continue
+            if cells == self.names and not self.may_recur:
+                raise InputError(f"line {line} repeats the header. Leave it out with --skip {line}")
             if last_line > line:
                 self.multiline.append(line)
             pending += cells if len(cells) == width else self._fit_to_width(record)

@@ -101,16 +101,32 @@ def find_header(sample: list[Record], options: ReadOptions) -> Record:
     if not numeric.any():
         numeric = numbers[-1]  # a short file under a long title
     if not numeric.any():
-        return sample[0]
+        return _header_of_words(sample, filled)
 
     named = words[:, numeric].sum(axis=1)
     is_data = (named == 0) & (2 * filled[:, numeric].sum(axis=1) > numeric.sum())
     first_data = int(is_data.argmax()) if is_data.any() else len(sample)
     if not named[:first_data].any():
-        record = sample[first_data if is_data.any() else 0]
-        raise InputError(
-            f"line {record.line} holds numbers where column names are expected: "
-            f"{excerpt(' '.join(record.cells))}. Pass --no-header if the file has no names, "
-            f"or --header-line {record.line} if these are the names"
-        )
+        raise _no_names(sample[first_data if is_data.any() else 0], "numbers")
     return sample[max(range(first_data), key=lambda row: (named[row], words[row].sum()))]
+
+
+def _header_of_words(sample: list[Record], filled: np.ndarray) -> Record:
+    """Without numbers to go by, the first record that spans the table: a title fills few of its columns."""
+    width = (2 * filled.sum(axis=0) > len(sample)).sum()
+    # The first cell always counts, as an index has no name.
+    row = int((2 * (1 + filled[:, 1:].sum(axis=1)) > width).argmax())
+    header, below = sample[row], sample[row + 1 :]
+    columns = zip_longest(*(record.cells for record in below), fillvalue="")
+    recurring = [cells.count(name) > 1 for name, cells in zip(header.cells, columns, strict=False) if name]
+    if 2 * sum(recurring) > len(recurring):
+        raise _no_names(header, "values")
+    return header
+
+
+def _no_names(record: Record, content: str) -> InputError:
+    return InputError(
+        f"line {record.line} holds {content} where column names are expected: "
+        f"{excerpt(' '.join(record.cells))}. Pass --no-header if the file has no names, "
+        f"or --header-line {record.line} if these are the names"
+    )

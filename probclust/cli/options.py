@@ -1,10 +1,11 @@
-"""Command-line options that say how a file is read. Every sub-command shares them."""
+"""Command-line options that every sub-command shares, most of which say how a file is read."""
 
 import argparse
 import csv
 import io
 import re
 from dataclasses import dataclass, fields
+from pathlib import Path
 
 NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 
@@ -19,6 +20,7 @@ class ReadOptions:
     no_header: bool = False
     skip: tuple[range, ...] = ()
     missing: tuple[str, ...] = ()
+    not_missing: tuple[str, ...] = ()
     keep_totals: bool = False
 
     @classmethod
@@ -30,15 +32,20 @@ class ReadOptions:
         return any(place in span for span in self.skip)
 
 
-def add_read_options(parser: argparse.ArgumentParser) -> None:
+def add_shared_options(parser: argparse.ArgumentParser, columns_help: str) -> None:
+    add = parser.add_argument
+    add("file", type=Path, metavar="FILE", help="a CSV, TSV or Parquet file")
+    add("--out", type=Path, help="write the rows and their clusters to a .csv, .tsv or .parquet file")
+    add("--json", action="store_true", help="print the result as JSON")
     group = parser.add_argument_group("reading the file")
     add = group.add_argument
-    add("--columns", type=name_list, metavar="A,B", help="the columns to use (default: the numeric ones)")
+    add("--columns", type=name_list, metavar="A,B", help=columns_help)
     add("--separator", type=separator, metavar="CHAR", help="one character, 'tab' or 'space'")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, '.' or ','")
     add("--encoding", type=encoding, metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
     add("--skip", type=ranges, metavar="LINES", help="lines to leave out, such as 2 or 346-348")
     add("--missing", type=name_list, metavar="A,B", help="further texts that mean an empty cell")
+    add("--not-missing", type=name_list, metavar="A,B", help="texts such as NA that are a category's level")
     add("--keep-totals", action="store_true", help="use a row even if it looks like a total")
     add = group.add_mutually_exclusive_group().add_argument
     add("--header-line", type=int, metavar="LINE", help="the line that holds the column names")

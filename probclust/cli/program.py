@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from probclust.cli import cluster
+from probclust.cli import cluster, predict
 from probclust.errors import InputError
 
 FAILED = 2
@@ -24,6 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="probclust", description="Clustering as generative models.")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     cluster.add_command(commands)
+    predict.add_command(commands)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a column's name must not fail a finished run
     try:

@@ -1,4 +1,4 @@
-"""Recognises numbers that are not measurements: identifiers, earlier results and totals."""
+"""Recognises what files hold besides data: earlier results, class labels, codes and totals."""
 
 import re
 from collections.abc import Collection
@@ -8,41 +8,35 @@ import pyarrow as pa
 
 from probclust.cli.numerals import matches
 from probclust.cli.table import Table, is_text
+from probclust.data.codings import Coding
+from probclust.data.roles import ENOUGH_ROWS, reason_to_set_aside
 from probclust.errors import InputError
 
-# The names that pandas and R give to an index that had none.
-UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.\d+|__index_level_\d+__")
-IDENTIFIER = re.compile(r"(?i:(.*[ _.-])?id|id[ _.-].*|idx|row[ _.]?(id|names?|number)?|#)|.*[a-z]I[dD]")
-RESULT = re.compile(r"(?:label|p_\d+|entropy)(_\d+)?")
+RESULT = re.compile(r"(?:label|p_\d+|entropy|log_density)(_\d+)?")
 TOTAL = r"(?i)^\s*(?:(?:grand )?totals?|sum|summe|gesamt|mean|average|median)\s*:?\s*$"
 SUBTOTAL = r"(?i)^\s*sub-?total\b"
-# In fewer rows, a count or a sum turns up by chance.
-ENOUGH_ROWS = 6
 FOOTER_ROWS = 3
 
 
-def non_measurement_reason(table: Table, column: int, values: np.ndarray) -> str | None:
+def reason_not_to_use(table: Table, column: int, cells: np.ndarray, coding: Coding | None) -> str | None:
+    """For a column of numbers, or of codes with their `coding`."""
     name = table.cells.column_names[column].strip()
     if _is_earlier_result(name, table.names):
         return "the result of an earlier run"
-    values = values[np.isfinite(values)]
-    if not len(values) or (values != np.round(values)).any():
+    cells = cells[np.isfinite(cells)]
+    # A first column without a name is an index, and this is what pandas calls it.
+    if reason := reason_to_set_aside(name or ("" if column else "Unnamed: 0"), cells, coding):
+        return reason
+    if (cells != cells.round()).any():
         return None
     if name.lower() == "label":
         return "class labels"
-    if name.lower() == "date":
-        return "a date, by its name"
-    if IDENTIFIER.fullmatch(name):
-        return "an identifier, by its name"
-    if UNNAMED.fullmatch(name) and (name or column == 0):
-        return "an unnamed index"
-    is_compact = len(values) >= ENOUGH_ROWS and np.ptp(values) == len(values) - 1
-    if is_compact and len(np.unique(values)) == len(values):
-        return "counts the rows"
+    return "codes with leading zeros" if coding is None and has_leading_zeros(table, column) else None
+
+
+def has_leading_zeros(table: Table, column: int) -> bool:
     cells = table.cells.column(column)
-    if is_text(cells) and matches(cells.cast(pa.string()), r"^\s*0\d+\s*$").any():
-        return "codes with leading zeros"
-    return None
+    return is_text(cells) and bool(matches(cells.cast(pa.string()), r"^\s*0\d+\s*$").any())
 
 
 def _is_earlier_result(name: str, names: Collection[str]) -> bool:
@@ -50,10 +44,13 @@ def _is_earlier_result(name: str, names: Collection[str]) -> bool:
     return match is not None and all(stem + (match[1] or "") in names for stem in ("label", "p_0", "entropy"))
 
 
-def refuse_totals(table: Table, values: np.ndarray) -> None:
-    """A row of totals is a far outlier that would claim a cluster of its own."""
-    filled = np.flatnonzero(~np.isnan(values).all(axis=1))
-    if found := _labelled_total(table, filled) or _summed_total(values, filled):
+def refuse_totals(table: Table, values: np.ndarray, filled: np.ndarray, known: Collection[int]) -> None:
+    """A row of totals is a far outlier that would claim a cluster of its own.
+
+    `values` are the numeric columns in use, and `filled` the rows with a value in any column in use.
+    The `known` columns hold only a model's levels, so that 'average' there marks nothing.
+    """
+    if found := _labelled_total(table, filled, known) or _summed_total(values, filled):
         row, sign = found
         place = table.places[row]
         raise InputError(
@@ -62,9 +59,11 @@ def refuse_totals(table: Table, values: np.ndarray) -> None:
         )
 
 
-def _labelled_total(table: Table, filled: np.ndarray) -> tuple[int, str] | None:
+def _labelled_total(table: Table, filled: np.ndarray, known: Collection[int]) -> tuple[int, str] | None:
     edges = {*filled[:1], *filled[-FOOTER_ROWS:]}
-    for cells in filter(is_text, table.cells.columns):
+    for column, cells in enumerate(table.cells.columns):
+        if column in known or not is_text(cells):
+            continue
         text = cells.cast(pa.string())
         totals = np.flatnonzero(matches(text, TOTAL))
         # A word that also occurs among the other rows, such as a rating of 'average', is a category.

@@ -1,14 +1,18 @@
 """A file's rows as they were read, with the place of each in the file."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
+from probclust.errors import InputError
+
 LISTED_PLACES = 5
+LISTED_NAMES = 20
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,18 @@ class Table:
             for position, name in enumerate(names, 1)
         ]
 
+    def find(self, option: str, name: str) -> int:
+        """The column that a command-line option names."""
+        if name not in self.names:
+            raise InputError(f"{option}: there is no column {name!r}. {self.suggest(name)}")
+        return self.names.index(name)
+
+    def suggest(self, name: str) -> str:
+        close = get_close_matches(name, self.names, n=1)
+        return f"Did you mean {close[0]!r}?" if close else f"The columns are {shorten(map(repr, self.names))}"
+
     def describe_cell(self, row: int, column: int) -> str:
-        value = self.cells.column(column)[row].as_py()
+        value = str(self.cells.column(column)[row].as_py())
         return f"{self.place_name} {self.places[row]}, column {self.names[column]!r}: {excerpt(value)}"
 
 
@@ -45,6 +59,11 @@ def is_text(cells: pa.ChunkedArray) -> bool:
 
 def excerpt(text: str, limit: int = 40) -> str:
     return repr(text if len(text) <= limit else text[:limit] + "...")
+
+
+def shorten(items: Iterable[str], separator: str = ", ") -> str:
+    listed = list(items)
+    return separator.join(listed[:LISTED_NAMES] + ["..."] * (len(listed) > LISTED_NAMES))
 
 
 def counted(count: int, noun: str) -> str:

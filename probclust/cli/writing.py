@@ -1,6 +1,8 @@
-"""Writes the input's rows and the results to CSV, TSV or Parquet, all or nothing."""
+"""Writes a run's files, all or none, and the input's rows with their results as CSV, TSV or Parquet."""
 
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from itertools import chain, count
 from pathlib import Path
 from typing import TextIO
@@ -20,15 +22,36 @@ BATCH_CELLS = 500_000
 FORMULA_START = r"^[\s\p{Z}]*[=+\-@＝＋－＠]|^[\t\r]"
 
 
-def check_destination(option: str, path: Path, *others: Path | None) -> None:
-    """Fails now for what would otherwise fail after the fit. The `others` are files that the run also uses."""
-    if option == "--out" and path.suffix.lower() not in (".csv", ".tsv", *PARQUET_SUFFIXES):
-        raise InputError(f"--out {path}: the name must end in .csv, .tsv or .parquet")
-    for other in filter(None, others):
-        if path.samefile(other) if path.exists() and other.exists() else path.resolve() == other.resolve():
-            raise InputError(f"{option} {path} is the input file or another output. Choose another name")
-    with draft_of(path) as draft:
-        draft.touch()
+def check_destinations(outputs: Mapping[str, Path | None], *inputs: Path) -> None:
+    """Fails now for what would otherwise fail after the fit. `outputs` are keyed by their option."""
+    taken = dict.fromkeys(inputs, "an input file")
+    for option, path in outputs.items():
+        if path is None:
+            continue
+        if option == "--out" and path.suffix.lower() not in (".csv", ".tsv", *PARQUET_SUFFIXES):
+            raise InputError(f"--out {path}: the name must end in .csv, .tsv or .parquet")
+        for other, use in taken.items():
+            if _same_file(path, other):
+                raise InputError(f"{option} {path} is {use}. Choose another name")
+        with draft_of(path) as draft:
+            draft.touch()
+        taken[path] = f"also the file of {option}"
+
+
+def _same_file(path: Path, other: Path) -> bool:
+    return path.samefile(other) if path.exists() and other.exists() else path.resolve() == other.resolve()
+
+
+def write_together(writers: Mapping[Path, Callable[[Path], None]]) -> None:
+    """Each writer fills a draft, and no file is replaced until all drafts are complete."""
+    with ExitStack() as drafts:
+        for path, write in writers.items():
+            draft = drafts.enter_context(replacing(path))
+            try:
+                write(draft)
+            except (InputError, UnicodeError, pa.ArrowException) as error:
+                cause = str(error).removeprefix(f"cannot write {draft}: ")
+                raise InputError(f"cannot write {path}: {cause}") from None
 
 
 def free_names(names: list[str], taken: list[str]) -> list[str]:
@@ -38,22 +61,29 @@ def free_names(names: list[str], taken: list[str]) -> list[str]:
     return next(renamed for renamed in renamings if set(renamed).isdisjoint(taken))
 
 
-def write_results(
-    path: Path, table: Table, results: pd.DataFrame, decimal: str = ".", encoding: str = "utf-8"
-) -> None:
-    added = list(results.columns)
-    columns = [pa.array(results[name].to_numpy()) for name in results.columns]
-    suffix = path.suffix.lower()
-    try:
-        with replacing(path) as draft:
-            if suffix in PARQUET_SUFFIXES:
-                _write_parquet(draft, table, added, columns)
-            else:
-                separator = "\t" if suffix == ".tsv" else ";" if table.separator == ";" else ","
-                with draft.open("w", encoding=encoding, newline="") as file:
-                    _write_text(file, table, added, columns, separator, decimal)
-    except (UnicodeError, pa.ArrowException) as error:
-        raise InputError(f"cannot write {path}: {error}") from None
+@dataclass(frozen=True)
+class RowsFile:
+    """What `--out` holds: the input's rows, then the results."""
+
+    path: Path
+    table: Table
+    results: pd.DataFrame
+    decimal: str = "."
+    encoding: str = "utf-8"
+
+    @property
+    def added(self) -> list[str]:
+        return free_names(list(self.results.columns), self.table.names)
+
+    def write(self, draft: Path) -> None:
+        columns = [pa.array(self.results[name].to_numpy()) for name in self.results.columns]
+        suffix = self.path.suffix.lower()
+        if suffix in PARQUET_SUFFIXES:
+            _write_parquet(draft, self.table, self.added, columns)
+        else:
+            separator = "\t" if suffix == ".tsv" else ";" if self.table.separator == ";" else ","
+            with draft.open("w", encoding=self.encoding, newline="") as file:
+                _write_text(file, self.table, self.added, columns, separator, self.decimal)
 
 
 def _write_parquet(path: Path, table: Table, added: list[str], columns: list[pa.Array]) -> None:

@@ -12,13 +12,28 @@ _UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?|\.\.\.\d+|__index_level_\d+__")
 _IDENTIFIER = re.compile(
     r"(?i:(.*[ _.-])?(uu|gu)?id|id[ _.-].*|idx|row[ _.]?(id|names?|number)?|#)|.*[a-z]I[dD]"
 )
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DATE = re.compile(
-    rf"(?i)\s*(?:[a-z]{{3,9}},? )?(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){{1,2}}|\d{{4}}-[01]\d"
-    rf"|\d\d?(?:st|nd|rd|th|\.)?[ -]{_MONTH},?[ -](?:\d\d){{1,2}}|{_MONTH} (?:\d\d?(?:st|nd|rd|th)?,? )?\d{{4}})"
-    r"(?:,?[T ]\d\d?:\d\d.*)?\s*"
+_DATE_NAME = re.compile(r"(?i:(.*[ _.-])?(date|datum|timestamp)([ _.-].*)?|.*[ _]at|dob)|.*[a-z]Date")
+_MONTH = (
+    r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
+    r"|oct(?:ober)?|(?:nov|dec)(?:ember)?)\.?"
 )
-_NUMBER = re.compile(r"\s*[-+$€£]?[\d.,]*\d[\d.,]*(?:[eE][-+]?\d+)?\s*%?\s*")
+_DAY, _YEAR = r"\d\d?(?:st|nd|rd|th|\.)?", r"(?:19|20)\d\d"
+_TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?"
+_DAYS = (
+    r"\d{4}[-/.] ?\d\d?[-/.] ?\d\d?\.?",
+    r"\d\d?[-/.] ?\d\d?[-/.] ?(?:\d\d){1,2}",
+    rf"\d{{4}}[-/][01]\d|[01]?\d[-/]{_YEAR}|{_YEAR}-?W\d\d(?:-?\d)?|{_YEAR}\d{{4}}T\d+Z?",
+    rf"{_DAY}[ /-]?{_MONTH}(?:,?[ /-]?(?:\d\d){{1,2}})?",
+    rf"{_MONTH}[ /-](?:{_DAY}(?: {_TIME}(?: \w+)?)?,?[ /-])?(?:\d{{4}}|{_DAY})",
+    rf"\d{{4}}[ /-]{_MONTH}(?:[ /-]\d\d?)?",
+    rf"{_DAY} (?:de )?[^\W\d]{{3,10}}\.? (?:de )?{_YEAR}",  # a month in any language
+    r"\d{4}[年년] ?\d\d?[月월](?: ?\d\d?[日일])?",
+)
+_DATE = re.compile(
+    rf"(?i)\s*(?:(?:[a-z]{{3,9}},? )?(?:{'|'.join(_DAYS)})(?:,?(?:T| | at )\d\d?:\d\d.*)?|{_TIME})\s*"
+)
+_NUMBER = re.compile(r"\s*[-+$€£]?[\d.,]*\d[\d.,]*(?:[eE][-+]?\d+)?\s*(?:%|[kmc]?[gm]|lbs?|°[CF]?)?\s*")
+_DAY_COUNTS_FROM = 10_000  # a spreadsheet counts days from 1900, and a timestamp seconds from 1970
 
 FEW_VALUES = 10
 """Whole numbers with at most this many values are categories."""
@@ -34,6 +49,8 @@ def reason_to_set_aside(name: Hashable, cells: np.ndarray, coding: Coding | None
     if coding is not None and coding.kind in ("date", "other"):
         return "dates" if coding.kind == "date" else f"of type {coding.levels.dtype}"
     cells, label = cells[~np.isnan(cells)], name.strip() if isinstance(name, str) else ""
+    if coding is None and len(cells) and _DATE_NAME.fullmatch(label) and cells.min() >= _DAY_COUNTS_FROM:
+        return "a date, by its name"
     if coding is None and (not len(cells) or (cells != cells.round()).any()):
         return None
     if _IDENTIFIER.fullmatch(label):
@@ -44,9 +61,19 @@ def reason_to_set_aside(name: Hashable, cells: np.ndarray, coding: Coding | None
         return _reason_for_text(coding, len(cells))
     if label.lower() == "date":
         return "a date, by its name"
+    if len(cells) >= ENOUGH_ROWS and _spell_dates(cells):
+        return "dates"
     if len(cells) >= ENOUGH_ROWS and np.ptp(cells) == len(cells) - 1 and len(np.unique(cells)) == len(cells):
         return "counts the rows"
     return None
+
+
+def _spell_dates(numbers: np.ndarray) -> bool:
+    """Whether all read as year, month and day, like 20240115."""
+    if numbers.min() < 1900_00_00 or numbers.max() > 2100_00_00:
+        return False
+    months, days = numbers // 100 % 100, numbers % 100
+    return bool(((months >= 1) & (months <= 12) & (days >= 1) & (days <= 31)).all())
 
 
 def _reason_for_text(coding: Coding, n_cells: int) -> str | None:
