@@ -11,16 +11,16 @@ import numpy as np
 import pyarrow as pa
 
 TRUTH = {"false": False, "true": True}
-# What --out puts before a cell that a spreadsheet would run.
-_ESCAPE = re.compile(r"^'(?=[=+\-@])")
+# Spaces, invisible characters, and the apostrophe that --out puts before what a spreadsheet would run.
+_IGNORED = re.compile(r"[\s\x00\u200b\ufeff]|^'(?=[=+\-@])")
 
 
 def unspaced(text: str) -> str:
-    return _ESCAPE.sub("", "".join(unicodedata.normalize("NFC", text).split()))
+    return _IGNORED.sub("", unicodedata.normalize("NFKC", text))
 
 
 def folded(text: str) -> str:
-    return unspaced(text).casefold()
+    return unspaced(text).casefold().removesuffix(".")
 
 
 class Spellings(NamedTuple):

@@ -16,9 +16,14 @@ from probclust.cli.options import ReadOptions
 from probclust.cli.roles import reason_not_to_use, refuse_totals
 from probclust.cli.table import Table, counted, excerpt, is_text, list_places, shorten
 from probclust.data.codings import coding_of
+from probclust.data.roles import MOST_LEVELS
 from probclust.errors import InputError
 
 NUMBER_TYPES = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
+# With more, a column is no category however they are merged, and merging them would take longer than the fit.
+MOST_SPELLINGS = 10 * MOST_LEVELS
+# In a column with this many rows for each level, a level that occurs once may be a slip or a footnote.
+ROWS_PER_LEVEL = 10
 
 
 class ColumnReader:
@@ -69,7 +74,11 @@ class ColumnReader:
                 if pa.types.is_temporal(kind) and not pa.types.is_duration(kind)
                 else f"of type {kind}"
             )
-        cells = pd.Categorical(self.categories(column))
+        spellings = self._spellings(column)
+        if len(spellings.texts) > MOST_SPELLINGS:
+            cells = pd.Categorical.from_codes(spellings.codes, spellings.texts)
+        else:
+            cells = pd.Categorical(self.categories(column))
         codes = np.where(cells.codes < 0, np.nan, cells.codes)
         return reason_not_to_use(self.table, column, codes, coding_of("text", cells.categories))
 
@@ -77,7 +86,9 @@ class ColumnReader:
         """Under the likelier decimal mark, and with no complaint about any cell."""
         if (scan := self.scans.get(column)) is not None:
             return scan.values(max(OTHER_MARK, key=scan.evidence))
-        return self.table.cells.column(column).cast(pa.float64(), safe=False).to_numpy()
+        values = self.table.cells.column(column).cast(pa.float64(), safe=False).to_numpy()
+        markers = Numerals.scan(pa.chunked_array([self.options.missing], pa.string())).values(".")
+        return np.where(np.isin(values, markers), np.nan, values)
 
     # Numbers
 
@@ -177,7 +188,15 @@ class ColumnReader:
             self._notes[column].append(
                 f"Only letter case tells apart the levels of {name}: {shorten(map(excerpt, levels.names))}."
             )
-        return pd.Categorical.from_codes(levels.codes[spellings.codes], levels.names)
+        codes = levels.codes[spellings.codes]
+        counts = np.bincount(codes[codes >= 0])
+        if len(lone := np.flatnonzero(counts == 1)) and counts.mean() >= ROWS_PER_LEVEL:
+            places = list_places(self.table.place_name, self.table.places[np.isin(codes, lone)])
+            texts = shorten(excerpt(levels.names[level]) for level in lone)
+            self._notes[column].append(
+                f"Only one row has each of these levels of {name}: {texts} ({places})."
+            )
+        return pd.Categorical.from_codes(codes, levels.names)
 
     def known_levels(self, column: int, levels: Sequence[Any]) -> Any:
         """A pandas array of a model's `levels`. Any other is refused."""

@@ -49,7 +49,8 @@ def read_delimited(lines: Iterator[str], options: ReadOptions) -> Table:
             names = ["", *names]
             notes.append("The header is one name short, so the first column is taken for row names.")
 
-    rows = _Rows(names, may_recur=options.no_header or options.header_line is not None or len(names) == 1)
+    has_words = not options.no_header and any(map(str.isalpha, "".join(names)))
+    rows = _Rows(names, may_recur=len(names) == 1 or not has_words)
     rows.extend(record for record in records if record.line >= start)
     if skipped:
         notes.append(f"Left out {list_places('line', skipped)}, as asked.")

@@ -9,7 +9,7 @@ import pandas as pd
 
 from probclust.cli.columns import ColumnReader
 from probclust.cli.options import ReadOptions
-from probclust.cli.roles import has_leading_zeros
+from probclust.cli.roles import has_leading_zeros, may_be_dates
 from probclust.cli.table import Table, excerpt, shorten
 from probclust.data.context import read_weights
 from probclust.data.sources import open_source
@@ -36,7 +36,8 @@ def extract_measurements(
     _check_names(table, options.columns or (), numeric, categorical, weights)
     reader = ColumnReader(table, options)
     kinds = dict.fromkeys(numeric, "number") | dict.fromkeys(categorical, "category")
-    not_used = _reasons_not_to_use(reader, options.columns or tuple(kinds), weights)
+    named = options.columns or tuple(kinds)
+    not_used = _reasons_not_to_use(reader, named, weights)
     chosen = {
         name: table.names.index(name) for name in options.columns or table.names if name not in not_used
     }
@@ -45,12 +46,17 @@ def extract_measurements(
         advice = "If the cells were not split, pass --separator" if unsplit else "Name some with --columns"
         raise nothing_to_cluster(not_used, advice)
     frame = reader.frame({name: _read(reader, column, kinds.get(name)) for name, column in chosen.items()})
+    doubts = [
+        f"Read as numbers, but they may be a spreadsheet's dates (leave out with --columns): {name}."
+        for name, cells in frame.select_dtypes(float).items()
+        if name not in named and may_be_dates(cells.to_numpy())
+    ]
     row_notes = reader.check_rows(frame)
     survey = None
     if weights is not None:
         chosen[weights] = table.names.index(weights)
         survey = _read_weights(reader, chosen[weights], frame)
-    notes = (*reader.notes(chosen.values()), *row_notes)
+    notes = (*reader.notes(chosen.values()), *doubts, *row_notes)
     return Measurements(frame, kinds, survey, not_used, reader.decimal, notes)
 
 

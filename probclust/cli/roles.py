@@ -16,6 +16,7 @@ RESULT = re.compile(r"(?:label|p_\d+|entropy|log_density)(_\d+)?")
 TOTAL = r"(?i)^\s*(?:(?:grand )?totals?|sum|summe|gesamt|mean|average|median)\s*:?\s*$"
 SUBTOTAL = r"(?i)^\s*sub-?total\b"
 FOOTER_ROWS = 3
+SERIAL_DAYS = 36_526, 51_136  # the years 2000 to 2039, as a spreadsheet counts days
 
 
 def reason_not_to_use(table: Table, column: int, cells: np.ndarray, coding: Coding | None) -> str | None:
@@ -27,6 +28,8 @@ def reason_not_to_use(table: Table, column: int, cells: np.ndarray, coding: Codi
     # A first column without a name is an index, and this is what pandas calls it.
     if reason := reason_to_set_aside(name or ("" if column else "Unnamed: 0"), cells, coding):
         return reason
+    if coding is not None and _is_unsplit(table):
+        return "lines that were not split"
     if (cells != cells.round()).any():
         return None
     if name.lower() == "label":
@@ -37,6 +40,21 @@ def reason_not_to_use(table: Table, column: int, cells: np.ndarray, coding: Codi
 def has_leading_zeros(table: Table, column: int) -> bool:
     cells = table.cells.column(column)
     return is_text(cells) and bool(matches(cells.cast(pa.string()), r"^\s*0\d+\s*$").any())
+
+
+def may_be_dates(values: np.ndarray) -> bool:
+    """Dates that lost their format in a spreadsheet. They could as well be salaries."""
+    values = values[~np.isnan(values)]
+    first, last = SERIAL_DAYS
+    return bool(((values >= first) & (values < last) & (values == values.round())).all())
+
+
+def _is_unsplit(table: Table) -> bool:
+    """Whether the only column has some sign in its name and in every cell, as it would a separator."""
+    if len(table.names) > 1 or table.separator is None:
+        return False
+    signs = set(re.findall(r"\W", table.names[0]))
+    return any(matches(table.cells.column(0), re.escape(sign)).all() for sign in signs if sign.isascii())
 
 
 def _is_earlier_result(name: str, names: Collection[str]) -> bool:

@@ -86,7 +86,13 @@ def test_further_missing_markers(measure):
         ("zip", ["01234", "90210"] * 3, "codes with leading zeros"),
         ("label", [0, 1] * 3, "class labels"),
         ("Date", [45306, 45338] * 3, "a date, by its name"),
-        ("day", ["15.01.2024"] * 6, "text, such as '15.01.2024'"),
+        ("day", ["15.01.2024"] * 6, "dates"),
+        ("day", [20240115, 20231231] * 3, "dates"),
+        ("signup_date", [45306.5, 45338] * 3, "a date, by its name"),
+        ("", list("aabbcc"), "an unnamed index"),
+        ("label", list("aabbcc"), "class labels"),
+        ("name", list("abcdef"), "an identifier or free text: 6 different values in 6"),
+        ("remark", [f"it was a fine day on the {day}th" for day in range(4, 10)], "free text"),
         ("note", [""] * 6, "empty"),
     ],
 )
@@ -94,6 +100,34 @@ def test_columns_that_are_no_measurements_are_named(measure, name, cells, reason
     found = measure(columns(**{name: cells}, x=X))
     assert list(found.frame) == ["x"]
     assert list(found.not_used.values()) == [reason]
+
+
+@pytest.mark.parametrize(
+    "date",
+    [
+        *["2024-01-15", "1/15/24", "15. 1. 2024", "15-Jan-24", "Jan-24", "15JAN2024", "January 15th, 2024"],
+        *["01/2024", "2024-01-15T10:30:00Z", "Mon Jan 15 10:30:00 2024", "15. März 2024", "2024年1月15日"],
+        *["15 de enero de 2024", "Monday, 15 January 2024", "1/15/2024 9:30 AM", "10:30"],
+    ],
+)
+def test_dates_are_set_aside_in_any_spelling(measure, date):
+    assert measure(columns(when=[date] * 6, x=X)).not_used == {"when": "dates"}
+
+
+@pytest.mark.parametrize("level", ["Marketing 2024", "Decaf 12", "May", "18-24", "1/2"])
+def test_levels_that_resemble_dates_are_used(measure, level):
+    assert measure(columns(kind=[level] * 6, x=X)).not_used == {}
+
+
+def test_numbers_that_may_be_a_spreadsheet_s_dates_are_pointed_out(measure):
+    text = columns(joined=[45306, 45338] * 3, x=X)
+    assert "may be a spreadsheet's dates (leave out with --columns): joined." in measure(text).notes[0]
+    assert measure(text, numeric=("joined",)).notes == ()
+
+
+def test_a_long_column_of_identifiers_is_set_aside(measure):
+    found = measure(columns(key=[f"k{row}" for row in range(12_000)], x=X * 2000))
+    assert found.not_used == {"key": "an identifier or free text: 12,000 different values in 12,000"}
 
 
 def test_measurements_with_similar_names_are_used(measure):
@@ -111,11 +145,26 @@ def test_requested_columns_override_the_choice(measure):
 
 
 @pytest.mark.parametrize(
-    ("requested", "message"), [("Mass", "Did you mean 'mass'"), ("z", "are 'name', 'mass'"), ("name", "text")]
+    ("options", "message"),
+    [
+        ({"columns": ("Mass",)}, "Did you mean 'mass'"),
+        ({"categorical": ("z",)}, "--categorical: .* are 'name', 'mass'"),
+        ({"columns": ("gap",)}, "'gap' is empty"),
+        ({"numeric": ("name",)}, "line 2, column 'name': 'a' is not a number"),
+        ({"numeric": ("mass",), "categorical": ("mass",)}, "both --numeric and --categorical"),
+        ({"numeric": ("mass",), "columns": ("name",)}, "'mass' is not in --columns"),
+        ({"weights": "mass", "columns": ("mass",)}, "both --weights and --columns"),
+        ({"weights": "mass"}, "--weights must be finite and not negative, but line 3 has -2"),
+        ({"weights": "gap"}, "line 2, column 'gap': '' is no weight"),
+    ],
 )
-def test_unusable_requests_are_refused(measure, requested, message):
+def test_unusable_requests_are_refused(measure, options, message):
     with pytest.raises(InputError, match=message):
-        measure("name,mass\na,1\nb,2\n", columns=(requested,))
+        measure("name,mass,gap\na,1,\nb,-2,\n", **options)
+
+
+def test_a_row_without_values_needs_no_weight(measure):
+    assert measure("x,w\n1,2\n,\n3,4\n", weights="w").weights.tolist() == [2, 0, 4]
 
 
 def test_unsplit_lines_suggest_the_separator(measure):
@@ -136,6 +185,13 @@ def test_a_category_called_average_is_data(measure):
     assert len(measure(columns(rating=["good", "average"] * 3, x=X)).frame) == 6
 
 
+def test_missing_markers_apply_to_typed_numbers(measure, tmp_path):
+    pd.DataFrame({"x": [1, -999, 7]}).to_parquet(tmp_path / "data.parquet")
+    np.testing.assert_array_equal(
+        measure(tmp_path / "data.parquet", missing=("?", "-999")).frame["x"], [1, np.nan, 7]
+    )
+
+
 def test_parquet_types(measure, tmp_path):
     frame = pd.DataFrame(
         {
@@ -150,5 +206,7 @@ def test_parquet_types(measure, tmp_path):
     )
     frame.to_parquet(tmp_path / "data.parquet")
     found = measure(tmp_path / "data.parquet")
-    np.testing.assert_allclose(found.frame, [[1, 1.1, 1.5], [np.nan] * 3, [7, 2.25, 2.5]])
-    assert list(found.not_used) == ["kind", "flag", "day", "__index_level_0__"]
+    numbers = found.frame[["count", "price", "spelled"]]
+    np.testing.assert_allclose(numbers, [[1, 1.1, 1.5], [np.nan] * 3, [7, 2.25, 2.5]])
+    assert found.frame[["kind", "flag"]].to_dict("list") == frame[["kind", "flag"]].to_dict("list")
+    assert found.not_used == {"day": "dates", "__index_level_0__": "an unnamed index"}

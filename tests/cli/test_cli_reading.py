@@ -34,16 +34,18 @@ SAVED_FORMS = {
 
 @pytest.mark.parametrize("form", SAVED_FORMS)
 def test_saved_forms_give_the_same_numbers(measure, form):
-    assert measure(SAVED_FORMS[form]).frame.to_dict("list") == VALUES
+    assert measure(SAVED_FORMS[form]).frame.select_dtypes(float).to_dict("list") == VALUES
 
 
 @pytest.mark.parametrize("name", ["DATA.CSV", "data.tsv", "data.txt", "a[1].csv", "data"])
 def test_any_name_is_read_as_text(measure, save, name):
-    assert measure(save(PLAIN, name)).frame.to_dict("list") == VALUES
+    assert measure(save(PLAIN, name)).frame.select_dtypes(float).to_dict("list") == VALUES
 
 
 def test_spaces_separate_when_asked(measure):
-    assert measure(PLAIN.replace(",", "   "), separator=" ").frame.to_dict("list") == VALUES
+    assert (
+        measure(PLAIN.replace(",", "   "), separator=" ").frame.select_dtypes(float).to_dict("list") == VALUES
+    )
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
@@ -83,6 +85,8 @@ def test_rows_keep_their_order_across_batches(measure):
         (PLAIN.replace("Bo", '"Bo'), "line 3: a cell opens with a quote"),
         ('"' + PLAIN, "line 1: a cell opens with a quote"),
         (PLAIN.split("\n", 1)[1], "line 1 holds numbers.*--no-header"),
+        ("a,yes\nb,no\na,no\na,yes\nb,yes\n", "line 1 holds values.*--no-header"),
+        ("kind,ok\na,yes\nkind,ok\nb,no\n", "line 3 repeats the header.*--skip 3"),
         ("a,NA,NA\nb,1,2\nc,3,4\n", "line 1 holds .*--no-header"),
     ],
 )
@@ -91,12 +95,17 @@ def test_broken_files_are_refused_with_the_cause(read, text, message):
         read(text)
 
 
+@pytest.mark.parametrize("title", ["", "Survey\n\n", "Survey,,\n,,\n"])
+def test_the_header_is_found_without_numbers(read, title):
+    assert read(title + ",kind,ok\nr,a,yes\ns,b,no\nt,a,no\n").names == ["column 1", "kind", "ok"]
+
+
 def test_a_file_without_header_keeps_its_first_row(measure):
     assert measure("1,2\n3,4\n", no_header=True).frame.to_dict("list") == {"x1": [1, 3], "x2": [2, 4]}
 
 
 def test_names_may_be_numbers_when_the_header_is_given(measure):
-    frame = measure("Title\nland,2019,2020\na,1,2\nb,3,4\n", header_line=2).frame
+    frame = measure("Title\nland,2019,2020\na,1,2\nb,3,4\n", header_line=2).frame.drop(columns="land")
     assert frame.to_dict("list") == {"2019": [1, 3], "2020": [2, 4]}
     assert measure("2019,2020\n1,2\n3,4\n", header_line=1).frame.to_dict("list") == frame.to_dict("list")
 

@@ -6,7 +6,11 @@ import pytest
 
 from probclust import InputError
 from probclust.cli import writing
-from probclust.cli.writing import check_destination, free_names, write_results
+from probclust.cli.writing import RowsFile, check_destinations, free_names, write_together
+
+
+def write_results(path, table, results, **options):
+    write_together({path: RowsFile(path, table, results, **options).write})
 
 
 def results(table):
@@ -99,10 +103,10 @@ def test_replacing_keeps_permissions_and_links(read, save, tmp_path):
         ("out.xlsx", "must end in"),
         ("absent/out.csv", "cannot write"),
         ("folder.csv", "not a plain file"),
-        ("folder.csv/../data.csv", "is the input file"),
+        ("folder.csv/../data.csv", "is an input file"),
     ],
 )
 def test_bad_destinations_are_refused(save, tmp_path, name, message):
     (tmp_path / "folder.csv").mkdir()
     with pytest.raises(InputError, match=message):
-        check_destination(tmp_path / name, save("x\n1\n"))
+        check_destinations({"--out": tmp_path / name}, save("x\n1\n"))
