@@ -86,12 +86,12 @@ def _read(reader: ColumnReader, inputs: Inputs, sources: Mapping[Hashable, int])
 def _find_columns(reader: ColumnReader, inputs: list[Inputs], notes: list[str]) -> list[dict[Hashable, int]]:
     """For the data and for any covariates, the table's column for each that the model uses."""
     table, asked = reader.table, reader.options.columns
-    offered = [table.find("--columns", name) for name in asked] if asked else list(range(len(table.names)))
+    everything = list(range(len(table.names)))
+    offered = [table.find("--columns", name) for name in asked] if asked else everything
     positions = [own.array_columns for own in inputs]
-    sources = [
-        {} if unnamed else _by_name(table, own.used, offered)
-        for own, unnamed in zip(inputs, positions, strict=True)
-    ]
+    # Where --columns lists the unnamed ones, it need not repeat the others.
+    among = everything if any(positions) else offered
+    sources = [{} if own.array_columns else _by_name(table, own.used, among) for own in inputs]
     if any(positions):
         others = [column for column in offered if not any(column in found.values() for found in sources)]
         if not asked and all(positions) and len(inputs) > 1:

@@ -48,7 +48,8 @@ class Table:
         return f"Did you mean {close[0]!r}?" if close else f"The columns are {shorten(map(repr, self.names))}"
 
     def describe_cell(self, row: int, column: int) -> str:
-        value = str(self.cells.column(column)[row].as_py())
+        cell = self.cells.column(column)[row]
+        value = str(cell.as_py()) if cell.is_valid else ""
         return f"{self.place_name} {self.places[row]}, column {self.names[column]!r}: {excerpt(value)}"
 
 

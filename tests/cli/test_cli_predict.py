@@ -134,6 +134,14 @@ def test_covariates_are_taken_by_name(penguins, predict, refusal, model):
     assert "lacks column 'sex'" in refusal("predict", "model.fit", "new.csv")
 
 
+def test_an_unnamed_response_is_listed_in_columns(penguins, predict):
+    rows = penguins.dropna()
+    model, covariates = pc.Mixture(pc.Regression("gaussian"), 2), rows[["bill_length_mm", "sex"]]
+    fit = pc.fit(model, rows["body_mass_g"].to_numpy(), covariates=covariates)
+    fit.save("model.fit")
+    assert predict(rows, "--columns", "body_mass_g")["label"].tolist() == fit.labels.tolist()
+
+
 class Laplace(pc.Family):
     def prior(self, data):
         return {"centre": dist.Normal(40, 10)}
