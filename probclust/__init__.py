@@ -39,17 +39,21 @@ if TYPE_CHECKING:
     from probclust.results.archive import load as load
     from probclust.results.fit import Fit as Fit
     from probclust.results.segments import Segments as Segments
+    from probclust.selection.checks import ppc as ppc
+    from probclust.selection.checks import prior_check as prior_check
     from probclust.selection.comparison import Comparison as Comparison
-    from probclust.selection.comparison import compare as compare
     from probclust.selection.elbows import Elbow as Elbow
     from probclust.selection.elbows import elbow as elbow
     from probclust.selection.gaps import Gap as Gap
     from probclust.selection.gaps import gap as gap
+    from probclust.selection.likelihood_ratio import lrt as lrt
+    from probclust.selection.ranking import compare as compare
     from probclust.selection.resampling import Stability as Stability
     from probclust.selection.resampling import stability as stability
     from probclust.selection.sweep import select as select
     from probclust.selection.tendency import Hopkins as Hopkins
     from probclust.selection.tendency import hopkins as hopkins
+    from probclust.selection.verdicts import Check as Check
 
 __version__ = "0.1.0"
 
@@ -84,7 +88,11 @@ _HOMES = {
     "models.kmeans": ["KMeans"],
     "models.mixture": ["GMM", "Mixture"],
     "results.fit": ["Fit"],
-    "selection.comparison": ["Comparison", "compare"],
+    "selection.comparison": ["Comparison"],
+    "selection.ranking": ["compare"],
+    "selection.checks": ["ppc", "prior_check"],
+    "selection.likelihood_ratio": ["lrt"],
+    "selection.verdicts": ["Check"],
     "selection.elbows": ["Elbow", "elbow"],
     "selection.gaps": ["Gap", "gap"],
     "selection.resampling": ["Stability", "stability"],

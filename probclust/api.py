@@ -17,7 +17,7 @@ from probclust.inference.base import Engine, Problem, Solution
 from probclust.inference.em import EM
 from probclust.inference.gibbs import Gibbs
 from probclust.inference.progress import Progress
-from probclust.models.base import Model
+from probclust.models.base import Model, Prepared
 from probclust.models.kmeans import KMeans
 from probclust.models.unbounded import DirichletProcess, DPMeans
 from probclust.results.fit import Fit
@@ -90,17 +90,31 @@ def fit_table(
     model: Model, table: Table, engine: Engine | None, seed: int, init: Any, bar: Progress, room: int
 ) -> Fit:
     """`fit` on checked arguments, in a program with room for `room` clusters."""
-    engine = engine or (Gibbs() if isinstance(model, DirichletProcess) else EM())
     programs.review()
     with scope():
-        settled, used, layout = model.prepare(table)
-        start = None if init is None else _start(init, model, table, used, layout)
-        solution = engine.solve(Problem(settled, used, room, seed, start, bar))
+        prepared = model.prepare(table)
+        start = None if init is None else _start(init, model, table, prepared.table, prepared.layout)
+    engine = engine or (Gibbs() if isinstance(model, DirichletProcess) else EM())
+    return fit_prepared(model, prepared, engine, seed, start, bar, room)
+
+
+def fit_prepared(
+    model: Model,
+    prepared: Prepared,
+    engine: Engine,
+    seed: int,
+    start: np.ndarray | None,
+    bar: Progress,
+    room: int,
+) -> Fit:
+    settled, table, layout = prepared
+    with scope():
+        solution = engine.solve(Problem(settled, table, room, seed, start, bar))
         if not isinstance(solution, Solution):
             raise InputError(
                 f"{type(engine).__name__}.solve must return steps.solution(...), not {_name(solution)}"
             )
-        return Fit(model, engine, in_canonical_order(solution), used, layout, settled)
+        return Fit(model, engine, in_canonical_order(solution), table, layout, settled, room)
 
 
 def _start(init: Any, model: Model, table: Table, used: Table, layout: Layout) -> np.ndarray:
@@ -112,7 +126,7 @@ def _start(init: Any, model: Model, table: Table, used: Table, layout: Layout) -
             raise InputError(f"init is a fit with k = {init.k}, but the model has k = {k}")
         soft = not hard and table.n_rows * k <= _SOFT_INIT_CELLS
         start = init._predictor.for_all_rows(init._select(table), "responsibilities" if soft else "labels")
-        start = start if used.counted is None else start[used.counted]
+        start = used.of_counted(start)
         return start if soft else start.astype(np.int32)
     if _are_centres(init, table, k):
         if used.sparse or used.codings:

@@ -42,11 +42,15 @@ def _normal(rng, labels, degrees=None):
 
 
 def _gaussian(params, row, seen, covariates):
-    return stats.multivariate_normal(params["mean"][seen], params["covariance"][np.ix_(seen, seen)]).logpdf(row[seen])
+    return stats.multivariate_normal(params["mean"][seen], params["covariance"][np.ix_(seen, seen)]).logpdf(
+        row[seen]
+    )
 
 
 def _student(params, row, seen, covariates):
-    return stats.multivariate_t(params["mean"][seen], params["scale"][np.ix_(seen, seen)], params["degrees"]).logpdf(row[seen])
+    return stats.multivariate_t(
+        params["mean"][seen], params["scale"][np.ix_(seen, seen)], params["degrees"]
+    ).logpdf(row[seen])
 
 
 def _categories(rng, labels, _=None):
@@ -54,7 +58,9 @@ def _categories(rng, labels, _=None):
     columns = []
     for count in (2, 3, 4, 2, 3, 4):
         chances = np.stack([np.geomspace(6, 1, count), np.geomspace(1, 6, count)])[labels]
-        columns.append((chances.cumsum(1) < rng.random((len(labels), 1)) * chances.sum(1, keepdims=True)).sum(1))
+        columns.append(
+            (chances.cumsum(1) < rng.random((len(labels), 1)) * chances.sum(1, keepdims=True)).sum(1)
+        )
     return np.column_stack(columns) * 1.0
 
 
@@ -68,7 +74,10 @@ def _multinomial(params, row, seen, covariates):
 
 
 def _directions(rng, labels, _):
-    both = [stats.vonmises_fisher(np.array(mean), 12).rvs(len(labels), rng) for mean in ([0.6, 0.8, 0], [0, -0.6, 0.8])]
+    both = [
+        stats.vonmises_fisher(np.array(mean), 12).rvs(len(labels), rng)
+        for mean in ([0.6, 0.8, 0], [0, -0.6, 0.8])
+    ]
     return np.where(labels[:, None], both[1], both[0])
 
 
@@ -85,7 +94,9 @@ def _direction(params, row, seen, covariates):
 
     if seen.sum() == 2:
         return np.log((at(1) + at(-1)) / radius)
-    return np.log(integrate.fixed_quad(np.vectorize(lambda t: at(np.cos(t), np.sin(t))), 0, 2 * np.pi, n=60)[0])
+    return np.log(
+        integrate.fixed_quad(np.vectorize(lambda t: at(np.cos(t), np.sin(t))), 0, 2 * np.pi, n=60)[0]
+    )
 
 
 def _line(labels, covariates):
@@ -124,7 +135,9 @@ CASES = {
     ),
     "gamma": Case(
         pc.Gamma(),
-        lambda rng, z, _: rng.gamma(_pick(z, (0.7, 5, 30), (6, 9, 30))) * _pick(z, (1, 1e-3, 1e4), (1, 3e-3, 2e4)),
+        lambda rng, z, _: (
+            rng.gamma(_pick(z, (0.7, 5, 30), (6, 9, 30))) * _pick(z, (1, 1e-3, 1e4), (1, 3e-3, 2e4))
+        ),
         _cellwise(lambda p, _: stats.gamma(p["concentration"], scale=1 / p["rate"])),
     ),
     "beta": Case(
@@ -146,7 +159,9 @@ CASES = {
     "categorical": Case(pc.Categorical(), _categories, _categorical),
     "multinomial": Case(
         pc.Multinomial(),
-        lambda rng, z, _: rng.multinomial(rng.integers(15, 40, len(z)), _pick(z, (0.5, 0.3, 0.1, 0.1), (0.1, 0.2, 0.3, 0.4))),
+        lambda rng, z, _: rng.multinomial(
+            rng.integers(15, 40, len(z)), _pick(z, (0.5, 0.3, 0.1, 0.1), (0.1, 0.2, 0.3, 0.4))
+        ),
         _multinomial,
     ),
     "direction": Case(pc.VonMisesFisher(), _directions, _direction),
@@ -168,7 +183,11 @@ CASES = {
         _cellwise(lambda p, c: stats.binom(c["trials"], expit(_predictor(p, c)))),
         ("x", "arm", "trials"),
     ),
-    "columns": Case(pc.Columns({(0, 1, 2): pc.Gaussian(), 3: pc.Poisson(), 4: pc.Categorical(), 5: pc.Categorical()}), _mixed, _side_by_side),
+    "columns": Case(
+        pc.Columns({(0, 1, 2): pc.Gaussian(), 3: pc.Poisson(), 4: pc.Categorical(), 5: pc.Categorical()}),
+        _mixed,
+        _side_by_side,
+    ),
 }
 
 
@@ -201,7 +220,10 @@ def log_joint(name, fit, sample):
     rows = [None] * len(sample.values) if sample.covariates is None else sample.covariates.to_dict("records")
     clusters = [{key: values[cluster] for key, values in fit.params.items()} for cluster in range(fit.k)]
     return np.log(fit.weights) + [
-        [CASES[name].oracle(params, row, seen, own) if (seen := ~np.isnan(row)).any() else 0 for params in clusters]
+        [
+            CASES[name].oracle(params, row, seen, own) if (seen := ~np.isnan(row)).any() else 0
+            for params in clusters
+        ]
         for row, own in zip(sample.values, rows, strict=True)
     ]
 

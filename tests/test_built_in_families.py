@@ -41,7 +41,9 @@ def test_em(name, tmp_path):
         assert fit.predict_proba(new.values, **given) == pytest.approx(softmax(expected, axis=1), abs=1e-7)
 
     # Gradients of the NumPyro likelihood share no step with the closed forms.
-    by_gradients = pc.fit(pc.Mixture([CASES[name].family] * 2), sample.values, covariates=sample.covariates, init=sample.labels)
+    by_gradients = pc.fit(
+        pc.Mixture([CASES[name].family] * 2), sample.values, covariates=sample.covariates, init=sample.labels
+    )
     assert fit.log_likelihood == pytest.approx(by_gradients.log_likelihood, abs=2e-3)
     assert fit.n_parameters == by_gradients.n_parameters
     for key, values in fit.params.items():
@@ -50,7 +52,9 @@ def test_em(name, tmp_path):
     fit.save(tmp_path / "fit")
     loaded = pc.load(tmp_path / "fit")
     assert loaded.summary() == fit.summary()
-    assert loaded.log_density(new.values, **given) == pytest.approx(fit.log_density(new.values, **given), abs=1e-8)
+    assert loaded.log_density(new.values, **given) == pytest.approx(
+        fit.log_density(new.values, **given), abs=1e-8
+    )
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -69,7 +73,10 @@ def test_samples_and_imputations_follow_the_model(name):
     gappy = np.where(missing, np.nan, simulated)
     means = fit.impute(gappy, **given).astype(float)
     draws = np.array([completed(fit, gappy, large.covariates, seed) for seed in range(6)])
-    assert np.array_equal(means[~missing], simulated[~missing]) and (draws[:, ~missing] == simulated[~missing]).all()
+    assert (
+        np.array_equal(means[~missing], simulated[~missing])
+        and (draws[:, ~missing] == simulated[~missing]).all()
+    )
     rows = missing.any(axis=1)
     scaled = (draws - means)[:, missing] / np.broadcast_to(simulated.std(axis=0), missing.shape)[missing]
     assert fit.levels or abs(scaled.mean()) < 0.04
@@ -125,7 +132,9 @@ def test_posteriors_centre_on_the_maximum(engine, name, tmp_path):
 def test_one_cluster_has_the_exact_evidence():
     def evidence(name, family):
         sample = sample_of(name, 50, GAPS)
-        return sample, pc.fit(pc.Mixture(family, 1), sample.values, pc.VI(), covariates=sample.covariates).elbo
+        return sample, pc.fit(
+            pc.Mixture(family, 1), sample.values, pc.VI(), covariates=sample.covariates
+        ).elbo
 
     sample, elbo = evidence("categorical", pc.Categorical(0.5))
     counts = [np.bincount(column[~np.isnan(column)].astype(int)) for column in sample.values.T]
@@ -147,7 +156,9 @@ def test_sparse_rows_give_what_dense_ones_do(name):
     values[::7, -1] = 1
     frequencies = np.arange(3000) % 3
     model, matrix = pc.Mixture(CASES[name].family, 2), sparse.coo_matrix(values)
-    dense, fit = (pc.fit(model, data, frequencies=frequencies, init=sample.labels) for data in (values, matrix))
+    dense, fit = (
+        pc.fit(model, data, frequencies=frequencies, init=sample.labels) for data in (values, matrix)
+    )
     assert fit.log_likelihood == pytest.approx(dense.log_likelihood, abs=1e-4)
     assert fit.history[-1] == pytest.approx(fit.log_likelihood, abs=1e-6)
     assert fit.responsibilities == pytest.approx(dense.responsibilities, abs=1e-3)
@@ -160,7 +171,9 @@ def test_sparse_rows_give_what_dense_ones_do(name):
 def test_embeddings_of_768_dimensions():
     rng = np.random.default_rng(0)
     centres, labels = rng.normal(size=(5, 768)), rng.integers(5, size=3000)
-    vectors = (centres[labels] + rng.normal(size=(3000, 768)) * (1.5 + labels[:, None] / 2)).astype(np.float32)
+    vectors = (centres[labels] + rng.normal(size=(3000, 768)) * (1.5 + labels[:, None] / 2)).astype(
+        np.float32
+    )
     fit = pc.fit(pc.Mixture(pc.VonMisesFisher(), 5), vectors)
     assert pc.metrics.ari(labels, fit) == 1
     for cluster, concentration in enumerate(fit.params["concentration"]):

@@ -22,7 +22,10 @@ def marginal_log_densities(fit, x):
         rows = x[which == number][:, seen]
         parts = zip(fit.weights, fit.params["mean"], fit.params["covariance"], strict=True)
         if seen.any():
-            joint = [np.log(w) + multivariate_normal(m[seen], c[np.ix_(seen, seen)]).logpdf(rows) for w, m, c in parts]
+            joint = [
+                np.log(w) + multivariate_normal(m[seen], c[np.ix_(seen, seen)]).logpdf(rows)
+                for w, m, c in parts
+            ]
             densities[which == number] = logsumexp(joint, axis=0)
     return densities
 
@@ -55,7 +58,10 @@ def test_drawn_gaps_give_the_posterior_that_summed_ones_do():
     for name in ("mean", "covariance"):
         deviations = summed.draws[name].std(axis=(0, 1))
         assert (np.abs(drawn.params[name] - summed.params[name]) < 0.1 * deviations).all()
-        quartiles = [np.diff(np.quantile(fit.draws[name], [0.25, 0.75], axis=(0, 1)), axis=0) for fit in (drawn, summed)]
+        quartiles = [
+            np.diff(np.quantile(fit.draws[name], [0.25, 0.75], axis=(0, 1)), axis=0)
+            for fit in (drawn, summed)
+        ]
         assert quartiles[0] == pytest.approx(quartiles[1], rel=0.1)
 
 
@@ -77,7 +83,10 @@ def test_a_dirichlet_process_with_gaps():
 class Normals(pc.Family):
     def prior(self, data):
         assert not np.isnan(data).any()
-        return {"loc": dist.Normal(data.mean(axis=0), 10), "scale": dist.HalfNormal(jnp.full(data.shape[1], 5.0))}
+        return {
+            "loc": dist.Normal(data.mean(axis=0), 10),
+            "scale": dist.HalfNormal(jnp.full(data.shape[1], 5.0)),
+        }
 
     def likelihood(self, params):
         return dist.Normal(params["loc"], params["scale"]).to_event(1)
@@ -104,7 +113,9 @@ def test_a_custom_joint_normal():
     gappy = with_gaps(x[:300], 0.1)
     fit = pc.fit(model, gappy, pc.EM(restarts=2, tol=1e-4))
     missing = np.isnan(gappy)
-    errors = [np.abs(filled - x[:300])[missing].mean() for filled in (fit.impute(), np.nanmean(gappy, axis=0))]
+    errors = [
+        np.abs(filled - x[:300])[missing].mean() for filled in (fit.impute(), np.nanmean(gappy, axis=0))
+    ]
     assert errors[0] < 0.6 * errors[1]
 
 

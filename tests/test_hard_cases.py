@@ -209,9 +209,13 @@ def test_19_a_missing_cell_is_summed_out():
     x = blobs()
     x[17, 1] = np.nan
     fit = pc.fit(pc.GMM(2), x)
-    first = norm(fit.params["mean"][:, 0], fit.params["covariance"][:, 0, 0] ** 0.5).pdf(x[17, 0]) @ fit.weights
+    first = (
+        norm(fit.params["mean"][:, 0], fit.params["covariance"][:, 0, 0] ** 0.5).pdf(x[17, 0]) @ fit.weights
+    )
     assert fit.n == 300
-    assert fit.log_likelihood == pytest.approx(log_density(fit, np.delete(x, 17, axis=0)).sum() + np.log(first))
+    assert fit.log_likelihood == pytest.approx(
+        log_density(fit, np.delete(x, 17, axis=0)).sum() + np.log(first)
+    )
 
 
 def test_20_all_missing_row_or_column():

@@ -21,7 +21,11 @@ def fitted():
 def test_auto_says_what_it_chose(fitted):
     fit, frame, labels = fitted
     assert fit.families == {("spend", "age"): pc.Gaussian(), ("plan", "member", "rating"): pc.Categorical()}
-    assert fit.levels == {"plan": ["basic", "plus", "pro"], "member": [False, True], "rating": [1, 2, 3, 4, 5]}
+    assert fit.levels == {
+        "plan": ["basic", "plus", "pro"],
+        "member": [False, True],
+        "rating": [1, 2, 3, 4, 5],
+    }
     assert fit.set_aside == {
         "customer_id": "an identifier, by its name",
         "email": f"an identifier or free text: {len(frame)} different values in {len(frame)}",
@@ -74,15 +78,26 @@ def test_a_level_that_only_weightless_rows_have_is_not_a_parameter(fitted):
     longer = pd.concat([frame, frame.iloc[:1].assign(plan="gold")], ignore_index=True)
     again = pc.fit(fit.model, longer, frequencies=np.arange(len(longer)) < len(frame))
     assert again.bic == pytest.approx(fit.bic, abs=1e-4)
-    assert again.responsibilities[-1] == pytest.approx(fit.predict_proba(frame.iloc[:1].assign(plan=None))[0], abs=1e-4)
+    assert again.responsibilities[-1] == pytest.approx(
+        fit.predict_proba(frame.iloc[:1].assign(plan=None))[0], abs=1e-4
+    )
 
 
 def test_overrides_and_a_custom_family_among_the_columns(fitted, tmp_path):
     _, frame, labels = fitted
-    frame = frame[["spend", "plan", "rating"]].assign(visits=np.random.default_rng(0).poisson(2 + 6 * labels) * (np.arange(len(frame)) % 4 > 0))
+    frame = frame[["spend", "plan", "rating"]].assign(
+        visits=np.random.default_rng(0).poisson(2 + 6 * labels) * (np.arange(len(frame)) % 4 > 0)
+    )
     model = pc.Mixture(pc.Auto({"visits": ZeroInflated(), "rating": pc.Poisson()}), 2)
     fit = pc.fit(model, frame)
-    assert set(fit.params) == {"mean", "covariance", "probabilities", "gate_visits", "rate_visits", "rate_rating"}
+    assert set(fit.params) == {
+        "mean",
+        "covariance",
+        "probabilities",
+        "gate_visits",
+        "rate_visits",
+        "rate_rating",
+    }
     assert fit.params["rate_visits"] == pytest.approx([2, 8], abs=0.5)
     assert fit.params["gate_visits"] == pytest.approx(0.25, abs=0.08)
     fit.save(tmp_path / "fit")

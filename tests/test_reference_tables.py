@@ -22,14 +22,19 @@ def test_latent_classes(name):
     for item, column in enumerate(frame):
         chances = np.array(expected["probabilities"][column])[order]
         assert two.params["probabilities"][:, item, : chances.shape[1]] == pytest.approx(chances, abs=1e-3)
-    assert pc.select(lambda k: pc.Mixture(pc.Auto(), k), frame, k=range(1, 5)).best.k == reference["best_K_by_bic"]
+    assert (
+        pc.select(lambda k: pc.Mixture(pc.Auto(), k), frame, k=range(1, 5)).best.k
+        == reference["best_K_by_bic"]
+    )
 
 
 def regression_problem(name):
     frame = pd.read_csv(reference_file(f"regression/{name.partition('_')[0]}.csv"))
     if name.startswith("betablocker"):
         by_centre = name.endswith("center")
-        options = {"covariates": frame[["Total", "Treatment"][: 1 + by_centre]]} | {"groups": frame["Center"] if by_centre else None}
+        options = {"covariates": frame[["Total", "Treatment"][: 1 + by_centre]]} | {
+            "groups": frame["Center"] if by_centre else None
+        }
         return pc.Regression("binomial", trials="Total"), frame["Deaths"], options
     kind, response, predictors = {
         "npreg_gaussian": ("gaussian", "yn", ["x", "square"]),
@@ -37,7 +42,11 @@ def regression_problem(name):
         "tonedata": ("gaussian", "tuned", ["stretchratio"]),
         "co2data": ("gaussian", "CO2", ["GNP"]),
     }[name]
-    return pc.Regression(kind), frame[response], {"covariates": frame.assign(square=frame.iloc[:, 0] ** 2)[predictors]}
+    return (
+        pc.Regression(kind),
+        frame[response],
+        {"covariates": frame.assign(square=frame.iloc[:, 0] ** 2)[predictors]},
+    )
 
 
 def test_regressions():
@@ -59,14 +68,22 @@ def test_a_shared_treatment_slope():
     assert fit.n_parameters == 6 and fit.n == 22
     assert fit.params["coef"][:, 1] == pytest.approx(-0.258, abs=5e-4)
     slope = fit.intervals(replicates=40).query("element == 'Treatment=Treated'")
-    assert slope["sd"].nunique() == 1 and 0.03 < slope["sd"].iloc[0] < 0.09  # flexmix's standard error is 0.050
+    assert (
+        slope["sd"].nunique() == 1 and 0.03 < slope["sd"].iloc[0] < 0.09
+    )  # flexmix's standard error is 0.050
 
 
 def test_hard_case_05_a_tight_regression_line():
-    best = next(one for one in reference_json("regression/regression.json")["fits"] if one["id"] == "tonedata")
+    best = next(
+        one for one in reference_json("regression/regression.json")["fits"] if one["id"] == "tonedata"
+    )
     family, response, options = regression_problem("tonedata")
     lines = np.array(best["coef"]) @ np.vstack([np.ones(150), options["covariates"].to_numpy().T])
-    odds = np.exp(-0.5 * ((response.to_numpy() - lines).T / best["sigma"]) ** 2) / best["sigma"] * best["weights"]
+    odds = (
+        np.exp(-0.5 * ((response.to_numpy() - lines).T / best["sigma"]) ** 2)
+        / best["sigma"]
+        * best["weights"]
+    )
     fit = pc.fit(pc.Mixture(family, 2), response, init=odds / odds.sum(axis=1, keepdims=True), **options)
     assert fit.estimator == "maximum likelihood"
     assert fit.log_likelihood == pytest.approx(145.417, abs=1e-3)

@@ -19,7 +19,9 @@ def fitted():
 
 
 def test_the_bootstrap_has_the_textbook_standard_errors():
-    table = pc.fit(pc.GMM(2, "diag"), blobs()[50:]).intervals(replicates=400).set_index(["parameter", "cluster"])
+    table = (
+        pc.fit(pc.GMM(2, "diag"), blobs()[50:]).intervals(replicates=400).set_index(["parameter", "cluster"])
+    )
     assert table.loc["weights", "sd"].to_numpy() == pytest.approx((0.6 * 0.4 / 250) ** 0.5, rel=0.12)
     assert table.loc["mean", "sd"].to_numpy() == pytest.approx(np.repeat([150, 100], 2) ** -0.5, rel=0.2)
     assert ((table["lower"] < table["mean"]) & (table["mean"] < table["upper"])).all()
@@ -43,10 +45,17 @@ def test_profile(fitted):
     table = fit.profile()
     rows = table.set_index(["variable", "level", "cluster"], drop=False)
     assert table.query("variable == '(size)'")["estimate"].to_numpy() == pytest.approx(fit.sizes, abs=1e-2)
-    assert table.query("variable == 'spend'")["estimate"].to_numpy() == pytest.approx(fit.params["mean"][:, 0])
-    assert table.query("variable == 'plan'").groupby("cluster")["estimate"].sum().to_numpy() == pytest.approx(1)
+    assert table.query("variable == 'spend'")["estimate"].to_numpy() == pytest.approx(
+        fit.params["mean"][:, 0]
+    )
+    assert table.query("variable == 'plan'").groupby("cluster")["estimate"].sum().to_numpy() == pytest.approx(
+        1
+    )
     member = rows.loc["member", True, 1]
-    assert member["lower"] < 0.8 < member["upper"] and member["difference_lower"] < 0.6 < member["difference_upper"]
+    assert (
+        member["lower"] < 0.8 < member["upper"]
+        and member["difference_lower"] < 0.6 < member["difference_upper"]
+    )
     assert table.equals(fit.profile()) and not table.equals(fit.profile(seed=1))
     assert (fit.profile(level=0.5)["upper"] <= table["upper"]).all()
 
@@ -113,7 +122,9 @@ def test_overlapping_components_become_one_segment():
     assert segments.table["entropy"].to_numpy() == pytest.approx([fit.entropy.sum(), 0, 0, 0], abs=1e-3)
     assert segments.to_frame().shape == (1100, 5) and "1 + 2" in repr(segments)
     means = segments.profile(replicates=20).query("variable == 0")["estimate"]
-    assert means.to_numpy() == pytest.approx([x[segments.labels == one, 0].mean() for one in range(3)], abs=1e-4)
+    assert means.to_numpy() == pytest.approx(
+        [x[segments.labels == one, 0].mean() for one in range(3)], abs=1e-4
+    )
     assert [fit.merge(k).k for k in (1, 4)] == [1, 4]
 
 
@@ -123,7 +134,9 @@ def test_outlier_scores_are_standardised_whatever_the_gaps():
     fit = pc.fit(pc.GMM(1, "diag"), x)
     squares = np.nansum((x - fit.params["mean"]) ** 2 / np.diag(fit.params["covariance"][0]), axis=1)
     chi_squared = stats.chi2((~np.isnan(x)).sum(axis=1))
-    assert fit.outlier_scores() == pytest.approx((squares - chi_squared.mean()) / chi_squared.std(), rel=0.04, abs=0.04)
+    assert fit.outlier_scores() == pytest.approx(
+        (squares - chi_squared.mean()) / chi_squared.std(), rel=0.04, abs=0.04
+    )
 
 
 def test_outlier_scores_find_a_row_off_its_regression_line():
@@ -131,7 +144,10 @@ def test_outlier_scores_find_a_row_off_its_regression_line():
     x = rng.uniform(0, 10, 300)
     y = rng.poisson(np.exp(0.6 * x)) * 1.0
     y[x.argmin()] = 20
-    assert pc.fit(pc.Mixture(pc.Regression("poisson"), 1), y, covariates=x).outlier_scores().argmax() == x.argmin()
+    assert (
+        pc.fit(pc.Mixture(pc.Regression("poisson"), 1), y, covariates=x).outlier_scores().argmax()
+        == x.argmin()
+    )
 
 
 def test_top():
@@ -147,5 +163,7 @@ def test_the_profile_plot(fitted):
     assert names[:3] == ["spend", "plan = basic", "plan = plus"] and len(names) == 12
     plan = ax.collections[3].get_offsets()[:, 0]
     assert np.asarray(plan) == pytest.approx(fit.params["probabilities"][:, 0, 0])
-    ax = pc.plot.profile(fit, frame[["age"]].rename(columns={"age": r"$\bad{$"}), replicates=20, ax=Figure().add_subplot())
+    ax = pc.plot.profile(
+        fit, frame[["age"]].rename(columns={"age": r"$\bad{$"}), replicates=20, ax=Figure().add_subplot()
+    )
     ax.figure.savefig(io.BytesIO())

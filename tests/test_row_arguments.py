@@ -20,7 +20,9 @@ def test_only_relative_sampling_weights_matter():
     assert fit.pseudo and "pseudo" in fit.summary() and fit.n == pytest.approx(len(frame))
     assert scaled.bic == pytest.approx(fit.bic, abs=1e-8)
     assert scaled.responsibilities == pytest.approx(fit.responsibilities, abs=1e-8)
-    assert scaled.profile(replicates=20)["sd"].to_numpy() == pytest.approx(fit.profile(replicates=20)["sd"], abs=1e-6)
+    assert scaled.profile(replicates=20)["sd"].to_numpy() == pytest.approx(
+        fit.profile(replicates=20)["sd"], abs=1e-6
+    )
     assert fit.log_likelihood == pytest.approx(fit.log_density(frame) @ (weights / weights.mean()))
     repeated = pc.fit(AUTO, frame, frequencies=weights * 50)
     assert repeated.params["mean"] == pytest.approx(fit.params["mean"], rel=1e-4) and not repeated.pseudo
@@ -88,13 +90,29 @@ def test_known_labels_in_a_large_table():
         (pc.GMM(3), {"known_labels": np.arange(300) % 2}, "every row in one of 2"),
         (pc.GMM(2), {"known_labels": [0, 1]}, "one value for each of the 300"),
         (pc.KMeans(2), {"known_labels": np.arange(300) % 2}, "does not use known_labels"),
-        (pc.GMM(2), {"known_labels": np.arange(300) % 2, "groups": np.arange(300) // 2}, "same within a group"),
+        (
+            pc.GMM(2),
+            {"known_labels": np.arange(300) % 2, "groups": np.arange(300) // 2},
+            "same within a group",
+        ),
         (pc.GMM(2), {"sampling_weights": np.arange(300) - 1}, "row 0 has -1"),
         (pc.Mixture(pc.Gaussian(), 2, membership="age"), {}, "pass covariates="),
-        (pc.Mixture(pc.Gaussian(), 2, membership="age"), {"covariates": pd.DataFrame({"Age": range(300)})}, "'Age'"),
-        (pc.Mixture(pc.Gaussian(), 2, membership=[0]), {"covariates": [np.nan, *range(299)]}, "missing in row 0"),
+        (
+            pc.Mixture(pc.Gaussian(), 2, membership="age"),
+            {"covariates": pd.DataFrame({"Age": range(300)})},
+            "'Age'",
+        ),
+        (
+            pc.Mixture(pc.Gaussian(), 2, membership=[0]),
+            {"covariates": [np.nan, *range(299)]},
+            "missing in row 0",
+        ),
         (pc.Mixture(pc.Gaussian(), 2, membership=[0]), {"covariates": np.ones(300)}, "constant"),
-        (pc.Mixture(pc.Gaussian(), 2, membership=[0, 1]), {"covariates": np.outer(range(300), [1, 2])}, "linear"),
+        (
+            pc.Mixture(pc.Gaussian(), 2, membership=[0, 1]),
+            {"covariates": np.outer(range(300), [1, 2])},
+            "linear",
+        ),
         (pc.Mixture(pc.Regression(), 2), {}, "one column"),
     ],
 )
@@ -108,7 +126,9 @@ COEFFICIENTS = np.array([[0, 0, 0], [-4.5, 0.1, 0], [0.5, -0.05, 1]])
 
 def predicted_classes(n):
     rng = np.random.default_rng(0)
-    covariates = pd.DataFrame({"age": rng.normal(40, 10, n), "town": rng.choice(["Ede", "Oss"], n), "unused": None})
+    covariates = pd.DataFrame(
+        {"age": rng.normal(40, 10, n), "town": rng.choice(["Ede", "Oss"], n), "unused": None}
+    )
     terms = np.column_stack([np.ones(n), covariates["age"], covariates["town"] == "Oss"])
     labels = (terms @ COEFFICIENTS.T + rng.gumbel(size=(n, 3))).argmax(axis=1)
     return rng.normal(3.0 * labels), covariates, terms
@@ -127,7 +147,9 @@ def test_membership_reaches_the_maximum_of_the_likelihood(tmp_path):
         return logsumexp(joint, axis=1).sum()
 
     params = fit.params
-    found = np.r_[params["mean"][:, 0], np.log(params["covariance"][:, 0, 0]) / 2, params["membership"][1:].ravel()]
+    found = np.r_[
+        params["mean"][:, 0], np.log(params["covariance"][:, 0, 0]) / 2, params["membership"][1:].ravel()
+    ]
     assert not params["membership"][0].any() and fit.n_parameters == len(found)
     assert fit.log_likelihood == pytest.approx(log_likelihood(found))
     assert -optimize.minimize(lambda vector: -log_likelihood(vector), found).fun < fit.log_likelihood + 1e-4
@@ -142,7 +164,9 @@ def test_membership_reaches_the_maximum_of_the_likelihood(tmp_path):
     assert fit.sample(500, covariates=old).mean() == pytest.approx(3, abs=0.25)
     assert fit.predict_proba([np.nan], covariates=old[:1])[0, 1] > 0.95
     fit.save(tmp_path / "fit")
-    assert pc.load(tmp_path / "fit").predict_proba(x, covariates=covariates) == pytest.approx(fit.responsibilities)
+    assert pc.load(tmp_path / "fit").predict_proba(x, covariates=covariates) == pytest.approx(
+        fit.responsibilities
+    )
 
 
 @pytest.mark.parametrize("engine", SHORT)

@@ -11,8 +11,29 @@ from support import ROOT, blobs, customers, from_gallery, run_python
 import probclust as pc
 
 ZeroInflated = from_gallery("models", "zero_inflated").ZeroInflated
-MEMBERS = ["k", "n", "weights", "sizes", "params", "responsibilities", "labels", "entropy", "columns", "set_aside"]
-MEMBERS += ["levels", "classes", "history", "converged", "estimator", "collapse", "starts", "starts_at_best", "pseudo"]
+MEMBERS = [
+    "k",
+    "n",
+    "weights",
+    "sizes",
+    "params",
+    "responsibilities",
+    "labels",
+    "entropy",
+    "columns",
+    "set_aside",
+]
+MEMBERS += [
+    "levels",
+    "classes",
+    "history",
+    "converged",
+    "estimator",
+    "collapse",
+    "starts",
+    "starts_at_best",
+    "pseudo",
+]
 MEMBERS += ["log_likelihood", "n_parameters", "bic", "icl", "inertia", "elbo", "draws", "k_posterior"]
 
 
@@ -74,7 +95,12 @@ def test_a_report_can_be_made_from_the_file(tmp_path):
     assert loaded.classification_table().equals(fit.classification_table())
     assert loaded.profile(frame["age"])["estimate"].equals(fit.profile(frame["age"])["estimate"])
     pd.testing.assert_frame_equal(loaded.impute(frame), fit.impute(frame))
-    assert pc.compare([loaded, pc.fit(loaded.model, frame, sampling_weights=1 + frame["member"], init=loaded)]).table["delta"].max() < 1e-3
+    assert (
+        pc.compare([loaded, pc.fit(loaded.model, frame, sampling_weights=1 + frame["member"], init=loaded)])
+        .table["delta"]
+        .max()
+        < 1e-3
+    )
     contents = (tmp_path / "fit").read_bytes()
     assert b"example.org" not in contents and frame["spend"].dropna().to_numpy()[0].tobytes() not in contents
 
@@ -89,7 +115,9 @@ def test_a_report_can_be_made_from_the_file(tmp_path):
     ids=["dates", "two levels", "mixed"],
 )
 def test_indexes_and_odd_names(index, tmp_path):
-    frame = pd.DataFrame(blobs(), index, [("a", 1), pd.Timestamp("2020")]).assign(**{"$array": pd.cut(blobs()[:, 0], 3)})
+    frame = pd.DataFrame(blobs(), index, [("a", 1), pd.Timestamp("2020")]).assign(
+        **{"$array": pd.cut(blobs()[:, 0], 3)}
+    )
     fit = pc.fit(pc.Mixture(pc.Auto(), 2), frame)
     fit.save(tmp_path / "fit")
     loaded = pc.load(tmp_path / "fit")
@@ -101,14 +129,22 @@ def test_a_custom_family_loads_readable_and_imports_nothing(tmp_path):
     model = pc.Mixture(ZeroInflated(), 2, shared=["gate"])
     fit = pc.fit(model, counts)
     loaded = round_trip(fit, tmp_path / "fit")
-    for use in (lambda: loaded.predict(counts), lambda: loaded.sample(3), lambda: pc.fit(loaded.model, counts)):
+    for use in (
+        lambda: loaded.predict(counts),
+        lambda: loaded.sample(3),
+        lambda: pc.fit(loaded.model, counts),
+    ):
         with pytest.raises(pc.InputError, match=r"ZeroInflated.*model="):
             use()
-    assert round_trip(fit, tmp_path / "fit", model).log_density(counts) == pytest.approx(fit.log_density(counts))
+    assert round_trip(fit, tmp_path / "fit", model).log_density(counts) == pytest.approx(
+        fit.log_density(counts)
+    )
     for other in (pc.Mixture(pc.Poisson(), 2), pc.Mixture(ZeroInflated(), 3), "model"):
         with pytest.raises(pc.InputError, match="ZeroInflated"):
             pc.load(tmp_path / "fit", other)
-    code = f"import sys, probclust as pc; print(pc.load({str(tmp_path / 'fit')!r}).k, 'numpyro' in sys.modules)"
+    code = (
+        f"import sys, probclust as pc; print(pc.load({str(tmp_path / 'fit')!r}).k, 'numpyro' in sys.modules)"
+    )
     assert run_python(code).split() == ["2", "False"]
 
 
@@ -127,7 +163,9 @@ def test_format_version_1():
     expected = json.loads(VERSION_1.with_suffix(".json").read_text())
     fit, new = pc.load(VERSION_1), pd.DataFrame(expected["new"])
     assert fit.summary() == expected["summary"] and fit.labels.tolist() == expected["labels"]
-    assert fit.predict_proba(new, covariates=new) == pytest.approx(np.array(expected["predict_proba"]), abs=1e-9)
+    assert fit.predict_proba(new, covariates=new) == pytest.approx(
+        np.array(expected["predict_proba"]), abs=1e-9
+    )
     assert fit.intervals(replicates=10)["sd"].tolist() == pytest.approx(expected["sd"])
     posterior = pc.load(VERSION_1.with_name("version_1_posterior.probclust"))
     assert posterior.log_density([0, 5]).tolist() == pytest.approx(expected["posterior_log_density"])
@@ -144,7 +182,11 @@ def test_bad_files_get_a_clear_error(tmp_path):
     path, whole = tmp_path / "fit", VERSION_1.read_bytes()
     with pytest.raises(pc.InputError, match="cannot read"):
         pc.load(path)
-    for contents, message in [(whole[:0], "cut short"), (whole[:-30], "cut short"), (b"a,b\n1,2", "not a saved")]:
+    for contents, message in [
+        (whole[:0], "cut short"),
+        (whole[:-30], "cut short"),
+        (b"a,b\n1,2", "not a saved"),
+    ]:
         path.write_bytes(contents)
         with pytest.raises(pc.InputError, match=message):
             pc.load(path)

@@ -8,7 +8,7 @@ import numpy as np
 from probclust.data.blocks import allocate
 from probclust.data.remarks import Remarks
 from probclust.data.sources import Source
-from probclust.data.sparse_table import SparseTable, pad_matrix
+from probclust.data.sparse_table import SparseTable
 from probclust.data.table import LARGEST_VALUE, Table, chunks
 from probclust.errors import InputError
 from probclust.runtime import parallel_map
@@ -61,13 +61,4 @@ def _copy_sparse(source: Source, remarks: Remarks) -> Table:
     table = _table(SparseTable, matrix, source, remarks, float(np.abs(matrix.data).max(initial=0)))
     _refuse(table.find_cell(lambda values, _: ~(np.abs(values) <= LARGEST_VALUE)), " in a sparse matrix")
     counted = remarks.weighing()
-    if counted is None or counted.all():
-        return replace(table, buffer=pad_matrix(matrix), **remarks.divide(None))
-    return replace(
-        table,
-        buffer=pad_matrix(matrix[counted]),
-        n_rows=int(counted.sum()),
-        counted=counted,
-        uncounted=matrix[~counted],
-        **remarks.divide(counted),
-    )
+    return table.counting(None if counted is None or counted.all() else counted, matrix)

@@ -150,13 +150,15 @@ def signature(table: Table) -> np.ndarray:
     """Numbers that tell data sets apart, whatever the order of rows and columns."""
 
     def compute() -> np.ndarray:
-        mean = column_means(table)
         if table.sparse:
             squares = table.weights @ table.values**2 / table.n
-            return np.concatenate([[table.n], np.sort(squares), np.sort(np.abs(mean))])
-        deviation = average(table, lambda x: np.abs(x - mean))
+            return np.concatenate([[table.n], np.sort(squares), np.sort(np.abs(column_means(table)))])
+        mean = average(table, table.numbers)
+        deviation = average(table, lambda x: np.abs(table.numbers(x) - mean))
         unit = np.where(deviation > 0, deviation, 1)
-        joint = average(table, lambda x: np.fmax.reduce(np.abs(x - mean) / unit, axis=1, keepdims=True))
+        joint = average(
+            table, lambda x: np.fmax.reduce(np.abs(table.numbers(x) - mean) / unit, axis=1, keepdims=True)
+        )
         return np.concatenate([[table.n], joint, np.sort(deviation), np.sort(np.abs(mean) + deviation)])
 
     return table.remember("signature", compute)

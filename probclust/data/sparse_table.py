@@ -1,7 +1,7 @@
 """A table that is held as a SciPy CSR matrix."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -62,6 +62,11 @@ class SparseTable(Table):
         return vstack([self.values, self.uncounted], "csr")[
             np.argsort(np.argsort(~self.counted, kind="stable"))
         ]
+
+    def counting(self, counted: np.ndarray | None, buffer: Any) -> Table:
+        inside, outside = (buffer, None) if counted is None else (buffer[counted], buffer[~counted])
+        changes = {"n_rows": inside.shape[0], "counted": counted, "uncounted": outside}
+        return replace(self, buffer=pad_matrix(inside), **changes, **self.remarks.divide(counted))
 
     def _hold(self, values: Any, room: int) -> tuple[type[Table], Any, bool]:
         if isinstance(values, np.ndarray):

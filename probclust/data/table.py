@@ -57,6 +57,22 @@ class Table:
     def values(self) -> np.ndarray:
         return self.buffer[: self.n_rows]
 
+    def of_counted(self, per_input_row: Any) -> Any:
+        return per_input_row if self.counted is None else per_input_row[self.counted]
+
+    def numbers(self, values: np.ndarray) -> np.ndarray:
+        """Rows in which the codes of numbers are those numbers again."""
+        coded = [
+            (j, own)
+            for j, name in enumerate(self.columns)
+            if (own := self.codings.get(name)) and own.kind == "number"
+        ]
+        values = np.array(values, np.float64) if coded else values
+        for position, coding in coded:
+            levels = np.append(coding.levels.to_numpy(np.float64), np.nan)
+            values[:, position] = levels[np.nan_to_num(values[:, position], nan=-1).astype(int)]
+        return values
+
     def by_column(self) -> np.ndarray:
         """A copy of the values in which each column is contiguous."""
         columns = np.empty((self.n_columns, self.n_rows), self.buffer.dtype)
@@ -238,6 +254,17 @@ class Table:
             gaps=self.gaps and any(np.isnan(buffer[rows]).any() for rows in chunks(filled, self.n_columns)),
             **self.remarks.divide(counted),
         )
+
+    def reweighted(self, frequencies: np.ndarray) -> "Table":
+        """With other frequencies for the rows that count. Those with 0 no longer do."""
+        whole = np.zeros(self.n_input_rows)
+        whole[slice(None) if self.counted is None else self.counted] = frequencies
+        rows = self.all_rows()
+        table = replace(self, remarks=self.remarks._replace(frequencies=whole))
+        return table.counting(whole > 0, rows if self.sparse else padded(rows))
+
+    def with_buffer_of(self, other: "Table") -> "Table":
+        return replace(self, buffer=other.buffer, largest=other.largest, gaps=other.gaps)
 
     def with_values(self, values: np.ndarray, **changes: Any) -> "Table":
         """Other values for the rows that count."""

@@ -31,7 +31,8 @@ else the gradient of its log posterior."""
 Within = Callable[[Table], np.ndarray]
 """Each column's rough variance within a cluster."""
 Space = (
-    Literal["raw", "scaled", "whitened", "clipped", "logged", "directions", "profiles"] | Callable[[Table], np.ndarray]
+    Literal["raw", "scaled", "whitened", "clipped", "logged", "directions", "profiles"]
+    | Callable[[Table], np.ndarray]
 )
 """Coordinates in which to measure distances between rows: by name, or a function that gives them."""
 

@@ -184,6 +184,11 @@ class CategoricalClusters(Clusters):
             np.column_stack([draw_levels(chances[:, :count][labels], rng) for chances, count in items]) * 1.0
         )
 
+    def means(self, covariates: np.ndarray | None) -> np.ndarray:
+        """Of the codes."""
+        probabilities = self.params["probabilities"]
+        return (probabilities @ np.arange(probabilities.shape[2]))[:, None]
+
     def expect_gaps(self, shares: np.ndarray, values: np.ndarray, covariates: Any) -> np.ndarray:
         """The likeliest level."""
         items = self.params["probabilities"].swapaxes(0, 1)

@@ -41,6 +41,14 @@ class Clusters:
         """A row from each of the given clusters. It shares with `like` what the model takes as given."""
         raise NotImplementedError
 
+    def measures(self) -> list[str]:
+        """What the likelihood takes each column for: "continuous", a "count", a "share" or a "direction"."""
+        return ["count" if self.family.discrete else "continuous"] * self.table.n_columns
+
+    def normal_scores(self, values: np.ndarray) -> np.ndarray | None:
+        """For elliptical clusters, clusters x rows: Mahalanobis distances, as standard normals if the model holds."""
+        return None
+
     def taken_as_given(self, values: Any) -> np.ndarray:
         """Rows x something."""
         return np.zeros((values.shape[0], 0))

@@ -296,6 +296,25 @@ class ColumnClusters(Clusters):
             len(labels), like, lambda own, like: own.simulate(labels, covariates, rng, like)
         )
 
+    def measures(self) -> list[str]:
+        measures = {
+            position: measure
+            for part, own in self._parts()
+            for position, measure in zip(part.positions, own.measures(), strict=True)
+        }
+        return [measures[position] for position in range(self.table.n_columns)]
+
+    def means(self, covariates: np.ndarray | None) -> np.ndarray:
+        parts = [(part, own.means(covariates)) for part, own in self._parts()]
+        means = np.empty((*np.broadcast_shapes(*(own.shape[:2] for _, own in parts)), self.table.n_columns))
+        for part, own in parts:
+            means[..., part.positions] = own
+        return means
+
+    def normal_scores(self, values: np.ndarray) -> np.ndarray | None:
+        scores = (own.normal_scores(values[:, part.positions]) for part, own in self._parts())
+        return next((own for own in scores if own is not None), None)
+
     def taken_as_given(self, values: Any) -> np.ndarray:
         return np.hstack([own.taken_as_given(values[:, part.positions]) for part, own in self._parts()])
 

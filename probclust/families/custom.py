@@ -44,6 +44,9 @@ class CustomClusters(OpaqueClusters):
         values = for_rows(self._likelihood, what, self.params, labels, covariates)
         return values.reshape(count, rows, *values.shape[1:])
 
+    def measures(self) -> list[str]:
+        return ["count" if self._likelihood.discrete else "continuous"] * self.table.n_columns
+
     def means(self, covariates: np.ndarray | None) -> np.ndarray:
         return self._for_each_cluster("mean", covariates)
 

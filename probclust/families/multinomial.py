@@ -169,6 +169,12 @@ class MultinomialClusters(Clusters):
         totals = self.family.total if like is None else _totals(like).astype(np.int64)
         return rng.multinomial(totals, chances / chances.sum(axis=1, keepdims=True)) * 1.0
 
+    def means(self, covariates: np.ndarray | None) -> np.ndarray:
+        return self.params["probabilities"][:, None] * self.family.total
+
+    def measures(self) -> list[str]:
+        return ["share"] * self.table.n_columns
+
     def taken_as_given(self, values: Any) -> np.ndarray:
         return _totals(values)[:, None]
 

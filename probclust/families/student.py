@@ -115,6 +115,10 @@ class StudentClusters(GaussianClusters):
         normals, params = super().restored(count)
         return Students(normals, np.float64(0), False), StudentParams(params, np.log(self.params["degrees"]))
 
+    @property
+    def _degrees(self) -> Any:
+        return self.params["degrees"][:, None]
+
     def _stretch(self, labels: np.ndarray, distances: Any, cells: Any, rng: np.random.Generator) -> Any:
         degrees = self.params["degrees"][labels]
         return np.sqrt((degrees + distances) / rng.chisquare(degrees + cells))[:, None]

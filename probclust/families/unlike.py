@@ -188,6 +188,22 @@ class UnlikeClusters(Clusters):
             own.expect_gaps(shares[:, members], values, covariates) for own, members, _ in self._kinds()
         )
 
+    def measures(self) -> list[str]:
+        return self._kinds()[0][0].measures()
+
+    def means(self, covariates: np.ndarray | None) -> np.ndarray:
+        kinds = [(members, own.means(covariates)) for own, members, _ in self._kinds()]
+        means = np.empty((self.count, max(own.shape[1] for _, own in kinds), self.table.n_columns))
+        for members, own in kinds:
+            means[members] = own
+        return means
+
+    def normal_scores(self, values: np.ndarray) -> np.ndarray | None:
+        scores = np.full((self.count, len(values)), np.nan)
+        for own, members, _ in self._kinds():
+            scores[members] = own.normal_scores(values)
+        return None if np.isnan(scores).all() else scores
+
     def taken_as_given(self, values: Any) -> np.ndarray:
         return np.hstack([own.taken_as_given(values) for own, *_ in self._kinds()])
 

@@ -192,6 +192,11 @@ def _draw_directions(natural: np.ndarray, count: int, rng: np.random.Generator) 
     return vonmises_fisher(natural / concentration, concentration).rvs(count, rng)
 
 
+def _pull(d: Any, squared_length: Any) -> Any:
+    """The mean direction over the natural parameter. It is `log_sphere_mean` two dimensions up, as a ratio."""
+    return np.exp(log_sphere_mean(d + 2, squared_length) - log_sphere_mean(d, squared_length)) / d
+
+
 class DirectionClusters(Clusters):
     title = "directions"
 
@@ -204,6 +209,13 @@ class DirectionClusters(Clusters):
     def restored(self, count: int) -> tuple[Any, Any]:
         return Directions(**UNBOUND, d=self.table.n_columns), DirectionParams.given(self._natural)
 
+    def means(self, covariates: np.ndarray | None) -> np.ndarray:
+        natural, d = self._natural, self.table.n_columns
+        return (natural * _pull(d, (natural**2).sum(axis=1, keepdims=True)))[:, None]
+
+    def measures(self) -> list[str]:
+        return ["direction"] * self.table.n_columns
+
     def simulate(
         self, labels: np.ndarray, covariates: Any, rng: np.random.Generator, like: Any = None
     ) -> Any:
@@ -215,9 +227,7 @@ class DirectionClusters(Clusters):
     def expect_gaps(self, shares: np.ndarray, values: np.ndarray, covariates: Any) -> np.ndarray:
         missing, left = np.isnan(values), np.maximum(1 - np.nansum(values**2, axis=1, keepdims=True), 0)
         count, squares = missing.sum(axis=1, keepdims=True).clip(1), missing @ self._natural.T**2 * left
-        # The derivative of `log_sphere_mean` is the same function two dimensions up.
-        ratio = np.exp(log_sphere_mean(count + 2, squares) - log_sphere_mean(count, squares))
-        return (shares * ratio * left / count) @ self._natural
+        return (shares * _pull(count, squares) * left) @ self._natural
 
     def draw_gaps(
         self, labels: np.ndarray, values: np.ndarray, covariates: Any, rng: np.random.Generator

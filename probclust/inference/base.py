@@ -168,6 +168,12 @@ class Solution:
         own = self.structure.describe(jax.tree.map(lambda leaf: leaf[None], self.params))
         return {name: self.estimates.get(name, own[name][0])[: self.k] for name in own if name != "weights"}
 
+    def narrowed(self) -> "Solution":
+        """Without most idle slots. They spare a sweep some compiling, but would slow many refits."""
+        structure = self.structure.narrowed()
+        params, shares = jax.tree.map(lambda leaf: leaf[: structure.slots], (self.params, self.shares))
+        return replace(self, structure=structure, params=params, shares=shares)
+
     def reordered(self, order: np.ndarray) -> "Solution":
         new_label = np.append(np.argsort(order), -1)
         estimates = {name: values[order[: len(values)]] for name, values in self.estimates.items()}

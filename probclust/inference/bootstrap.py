@@ -17,12 +17,12 @@ from probclust.inference.chains import probe_of
 from probclust.inference.maxima import climber_on
 from probclust.inference.progress import Progress
 from probclust.inference.recording import Recorder, align, gather
+from probclust.inference.refits import MOST_ITERATIONS
 from probclust.inference.schedules import Attempt
 from probclust.models.base import Structure
 
 REFIT_TOLERANCE = 1e-3
 """Nats still to be gained. It leaves an estimate within a twentieth of a standard error of the maximum."""
-MOST_ITERATIONS = 2000
 _BATCH_CELLS = 2**22
 
 
@@ -31,10 +31,9 @@ class Resampler:
 
     def __init__(self, table: Table, seed: int):
         self.table, self.seed = table, seed
-        counted: Any = slice(None) if table.counted is None else table.counted
         frequencies = table.remarks.frequencies
         self._counts = (
-            None if frequencies is None or table.context.groups is not None else frequencies[counted]
+            None if frequencies is None or table.context.groups is not None else table.of_counted(frequencies)
         )
 
     def __call__(self, number: int) -> np.ndarray:
@@ -50,6 +49,7 @@ class Resampler:
 
 def bootstrap(solution: Solution, table: Table, replicates: int, seed: int, progress: Progress) -> Draws:
     """The replicates that did not collapse, aligned to the fit, as one chain. Its sampler has their numbers."""
+    solution = solution.narrowed()
     structure, resampler = solution.structure, Resampler(table, seed)
     rows, copies = compacted(table)
     climber = climber_on(structure, rows, solution.hard, Progress(False))

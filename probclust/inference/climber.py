@@ -1,5 +1,6 @@
 """Runs towards a maximum for one structure on one table."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
@@ -56,6 +57,12 @@ class Climber(ABC):
     def __post_init__(self) -> None:
         self.blocks: Blocks = self.structure.blocks(self.table)
         self.rules = Rules(hard if self.hard else soft, "expect" if self.variational else "maximise")
+
+    def on(self, table: Table) -> "Climber":
+        """For starting and judging runs that have rows of their `own`, which are those of this table."""
+        other = copy.copy(self)
+        other.table = table
+        return other
 
     def pad(self, given: np.ndarray) -> np.ndarray:
         if given.ndim == 2:

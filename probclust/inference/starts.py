@@ -101,7 +101,9 @@ def _partitions_by(
             dealt = rng.integers(2 * k, size=table.n_rows)[units]
             yield np.where(dealt < k, dealt, labels).astype(np.int32)
         return
-    steps = _LLOYD_STEPS * (method in ("whitened", "clipped", *ANGULAR) or (polish and method in ("scaled", "logged")))
+    steps = _LLOYD_STEPS * (
+        method in ("whitened", "clipped", *ANGULAR) or (polish and method in ("scaled", "logged"))
+    )
     for done in range(0, count, _SEEDS_AT_ONCE):
         points = embed(table, method)
         if method in ANGULAR:  # few directions leave out the noise, and more keep small clusters

@@ -84,6 +84,10 @@ class Structure(ABC):
         table.refuse_gaps(_NEEDS_WHOLE_ROWS)
         return self
 
+    def narrowed(self) -> "Structure":
+        """With few idle slots, if their number is all that would change."""
+        return self
+
     def for_labelling(self) -> "Structure":
         """The structure by which new rows are given to clusters."""
         return self

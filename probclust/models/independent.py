@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from probclust.data.blocks import Block, Blocks, pick
+from probclust.data.blocks import Block, Blocks, pick, round_up
 from probclust.data.table import Table
 from probclust.families.base import Components, Form, Params, Result, Statistics, Sums, lost_in
 from probclust.families.special import namespace
@@ -85,6 +85,10 @@ class MixtureStructure(Structure):
 
     def reading(self, table: Table) -> Self:
         return replace(self, components=self.components.reading(table))
+
+    def narrowed(self) -> Self:
+        slots = self.slots if self.differentiable else min(round_up(int(self.k), 4), self.slots)
+        return replace(self, slots=slots, cluster_roles=self.cluster_roles[:slots])
 
     def for_labelling(self) -> Self:
         return replace(self, components=self.components.for_labelling())

@@ -89,13 +89,17 @@ class Population:
             return np.empty((0, self.table.n_columns))
         return self.clusters.simulate(draw_levels(self.chances(n, covariates), rng), covariates, rng)
 
-    def replicate(self, table: Table, rng: np.random.Generator) -> np.ndarray:
-        """New values for a table's rows, with their covariates, groups, known labels and gaps."""
+    def labels_for(self, table: Table, rng: np.random.Generator) -> np.ndarray:
+        """New labels for a table's rows, with their covariates, groups and known labels."""
         labels = draw_levels(self.chances(table.n_rows, table.covariates), rng)
         if table.context.groups is not None:
             labels = labels[table.group_firsts][table.context.groups[: table.n_rows]]
         if table.context.known is not None:
             known = table.context.known[: table.n_rows]
             labels = np.where(known >= 0, known, labels)
-        values = self.clusters.simulate(labels, table.covariates, rng, table.values)
+        return labels
+
+    def replicate(self, table: Table, rng: np.random.Generator) -> np.ndarray:
+        """New values for them, with the same gaps."""
+        values = self.clusters.simulate(self.labels_for(table, rng), table.covariates, rng, table.values)
         return np.where(np.isnan(table.values), np.nan, values) if table.gaps else values

@@ -1,9 +1,21 @@
 """Plots, by matplotlib. Each draws on `ax`, or on a new figure, and returns the axes."""
 
+from probclust.plot.assessments import ppc, scores
 from probclust.plot.curves import elbow, gap, stability
 from probclust.plot.matrices import contingency, similarity
 from probclust.plot.profiles import profile
 from probclust.plot.scatter import clusters
 from probclust.plot.silhouettes import silhouette
 
-__all__ = ["clusters", "contingency", "elbow", "gap", "profile", "silhouette", "similarity", "stability"]
+__all__ = [
+    "clusters",
+    "contingency",
+    "elbow",
+    "gap",
+    "ppc",
+    "profile",
+    "scores",
+    "silhouette",
+    "similarity",
+    "stability",
+]

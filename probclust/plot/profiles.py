@@ -15,7 +15,12 @@ _MOST_LINES = 40
 
 
 def profile(
-    fit: Any, external: Any = None, *, columns: Sequence[Hashable] | None = None, ax: Axes | None = None, **options: Any
+    fit: Any,
+    external: Any = None,
+    *,
+    columns: Sequence[Hashable] | None = None,
+    ax: Axes | None = None,
+    **options: Any,
 ) -> Axes:
     """Each cluster's estimate and interval for each variable, on a line of its own with its range at the ends.
 

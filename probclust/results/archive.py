@@ -76,6 +76,7 @@ def save(fit: Fit, path: Any) -> None:
         "params": fit.params,
         "run": {name: getattr(solution, name) for name in _RUN} | {"history": fit.history},
         "totals": fit._totals._asdict() if hasattr(fit, "log_likelihood") else None,
+        "measures": fit._measures if hasattr(fit, "log_likelihood") else None,
         "n_parameters": getattr(fit, "n_parameters", None),
         "rows": {
             "index": _index_record(table.index),
@@ -85,6 +86,7 @@ def save(fit: Fit, path: Any) -> None:
                 for name in ("frequencies", "sampling_weights", "groups", "classes")
             },
             "gaps": fit._n_gaps,
+            "known": fit._n_known,
             "signature": signature(table),
             **{name: getattr(fit, name) for name in ("labels", "entropy")},
             "responsibilities": None if solution.hard else fit.responsibilities,
@@ -195,6 +197,8 @@ def _restore(document: Mapping[str, Any]) -> Fit:
         _totals=totals,
         _n_parameters=document["n_parameters"],
         _n_gaps=rows["gaps"],
+        _n_known=rows["known"],
+        _measures=document["measures"],
     )
     return fit
 

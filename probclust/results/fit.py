@@ -1,6 +1,5 @@
 """`Fit`, the one result type."""
 
-import html
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -29,7 +28,7 @@ from probclust.results.outliers import outlier_scores
 from probclust.results.partitions import co_clustering, least_variation
 from probclust.results.predictor import Named, Predictor, one_draw, one_hot
 from probclust.results.segments import Segments, merge
-from probclust.results.summary import summarise
+from probclust.results.summary import Summarised, summarise
 from probclust.runtime import programs, scope
 
 if TYPE_CHECKING:
@@ -49,7 +48,7 @@ def _frozen(array: Any) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Summarised):
     """A fitted model. It is immutable, and its arrays are NumPy arrays in the data's own units and order.
 
     Clusters are numbered by decreasing weight. Members with one value per row are computed on first use.
@@ -61,6 +60,7 @@ class Fit:
     _table: Table
     _layout: Layout
     _settled: Model
+    _room: int = 0
     _has_data: bool = True
     """A loaded fit has only the description of its table."""
     _bootstraps: dict[tuple[int, int], Draws] = field(default_factory=dict, init=False)
@@ -132,6 +132,16 @@ class Fit:
         if not isinstance(family := getattr(self._settled, "family", None), Columns):
             raise NotAvailableError(f"only Auto and Columns have a family for each column, not {self.model}")
         return dict(family.families)  # type: ignore[arg-type]
+
+    @cached_property
+    def _measures(self) -> tuple[str, ...]:
+        with scope():
+            return tuple(self._predictor.population.clusters.measures())
+
+    @cached_property
+    def _n_known(self) -> int:
+        known = self._table.context.known
+        return 0 if known is None else round(self._table.weights @ (known[: self._table.n_rows] >= 0))
 
     @cached_property
     def _n_gaps(self) -> int:
@@ -512,9 +522,3 @@ class Fit:
 
     def summary(self) -> str:
         return summarise(self)
-
-    def __repr__(self) -> str:
-        return self.summary()
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(self.summary())}</pre>"

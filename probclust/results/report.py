@@ -37,16 +37,12 @@ def label_frame(
     return pd.DataFrame({"label": labels, **shares, "entropy": entropy}, index)
 
 
-def counted_rows(table: Table, per_row: np.ndarray) -> np.ndarray:
-    return per_row if table.counted is None else per_row[table.counted]
-
-
 def classification_table(table: Table, responsibilities: np.ndarray, normalize: str | None) -> "pd.DataFrame":
     import pandas as pd
 
     if normalize not in ("label", "cluster", None):
         raise InputError(f"normalize must be 'label', 'cluster' or None, not {normalize!r}")
-    shares, k = counted_rows(table, responsibilities), responsibilities.shape[1]
+    shares, k = table.of_counted(responsibilities), responsibilities.shape[1]
     labels = shares.argmax(axis=1)
     counts = np.column_stack([np.bincount(labels, column * table.label_weights, k) for column in shares.T])
     with np.errstate(invalid="ignore"):
@@ -74,7 +70,7 @@ def profile(
             centre or {name: own.mean(axis=0, keepdims=True) for name, own in spread.items()}, spread, tails
         )
 
-    shares, resampler = counted_rows(table, fit.responsibilities), Resampler(table, seed)
+    shares, resampler = table.of_counted(fit.responsibilities), Resampler(table, seed)
     weights = table.weights * (1 if table.context.copies is None else table.context.copies[: table.n_rows])
 
     def replicate(position: int) -> Profile:
@@ -127,7 +123,7 @@ class _Outcomes:
             raise InputError(f"external has {table.n_rows} rows, but the data has {fitted.n_input_rows}")
         self.codings = table.codings
         self.columns = dict(
-            zip(table.columns, counted_rows(fitted, table.values).T.astype(float, "C"), strict=True)
+            zip(table.columns, fitted.of_counted(table.values).T.astype(float, "C"), strict=True)
         )
         for name, coding in table.codings.items():
             if coding.kind in ("date", "other") or len(coding.levels) > MOST_LEVELS:

@@ -11,7 +11,7 @@ import numpy as np
 from probclust.data.arguments import whole_number
 from probclust.errors import InputError
 from probclust.results import report
-from probclust.results.summary import text_table
+from probclust.results.summary import Summarised, text_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -70,7 +70,7 @@ def merge(fit: "Fit", k: int | None) -> "Segments":
     if k is not None and whole_number("k", k) > fit.k:
         raise InputError(f"k = {k} is more than the fit's {fit.k} clusters")
     table = fit._table
-    path = tuple(merging_path(report.counted_rows(table, fit.responsibilities), table.label_weights))
+    path = tuple(merging_path(table.of_counted(fit.responsibilities), table.label_weights))
     merges = (
         len(list(itertools.takewhile(lambda step: step.overlap > OVERLAP, path[1:])))
         if k is None
@@ -80,7 +80,7 @@ def merge(fit: "Fit", k: int | None) -> "Segments":
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Segments:
+class Segments(Summarised):
     """Sets of a fit's clusters, numbered by decreasing weight. Its members mean what the fit's do."""
 
     fit: "Fit"
@@ -141,7 +141,7 @@ class Segments:
         """A segment's means and shares are its clusters', averaged by their weights."""
         return self.fit._profile(self._merge, external, level, replicates, seed)
 
-    def __repr__(self) -> str:
+    def summary(self) -> str:
         rows = [
             [str(number), f"{size / self.fit.n:.3f}", f"{size:.1f}", " + ".join(map(str, members))]
             for number, (size, members) in enumerate(zip(self.sizes, self.members, strict=True))

@@ -1,5 +1,7 @@
 """A fit in a few lines of text."""
 
+import html
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -9,6 +11,19 @@ if TYPE_CHECKING:
     from probclust.results.fit import Fit
 
 _MOST_CLUSTERS, _MOST_COLUMNS, _MOST_LINES = 20, 8, 30
+
+
+class Summarised(ABC):
+    """Its summary is what a terminal and a notebook show."""
+
+    @abstractmethod
+    def summary(self) -> str: ...
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self.summary())}</pre>"
 
 
 def text_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -1,54 +1,82 @@
 """Fits ranked by one score."""
 
-import html
-import itertools
+import numbers
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from probclust.data.scales import signature
-from probclust.errors import InputError
+from probclust.models.membership import log_softmax
 from probclust.results.fit import Fit
-from probclust.results.summary import counted, text_table
+from probclust.results.summary import Summarised, counted, text_table
+from probclust.runtime import parallel_map
+from probclust.selection.criteria import PREDICTIVE, Criterion, Score
+from probclust.selection.held_out import LARGEST_PARETO_K
+from probclust.selection.likeness import same_rows
 
 if TYPE_CHECKING:
     import pandas as pd
 
-CRITERIA = ("bic", "aic", "icl")
-_ESTIMATORS = (
-    "maximum likelihood",
-    "hard EM",
-    "MAP",
-    "Gibbs",
-    "NUTS",
-    "VI",
-    "a custom engine",
-)  # the first that is present is ranked
-_FORMATS = {"delta": ".2f", "log_likelihood": ".2f", "smallest_class": ".1f", "relative_entropy": ".3f"}
+_FORMATS = dict.fromkeys(("delta", "se", "weight", "pareto_k", "log_likelihood"), ".2f")
+_FORMATS |= {"smallest_class": ".1f", "relative_entropy": ".3f"}
+_WEIGHT_DRAWS = 4000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Candidate:
     key: Hashable
     point: dict[str, Any]
     """What tells it from the others: its first columns in the table."""
     fit: Fit | None
     not_ranked: str = ""
+    score: Score | None = None
+
+    @property
+    def complexity(self) -> tuple[float, int]:
+        return getattr(self.fit, "n_parameters", np.inf), getattr(self.fit, "k", 0)
+
+
+def _centred_rows(candidate: Candidate, criterion: Criterion) -> np.ndarray:
+    """Each row's part of the score, scaled so that the sum of squares estimates the score's variance."""
+    assert candidate.fit is not None and candidate.score is not None
+    table, rows = candidate.fit._table, criterion.pointwise(candidate.fit, candidate.score)
+    weights = table.label_weights
+    # A frequency repeats a row, and so its variance; a sampling weight multiplies it.
+    survey = 1.0 if table.context.copies is None else table.context.copies[: table.n_rows]
+    if table.surveyed and table.context.groups is None:
+        survey = weights / (
+            1 if table.remarks.frequencies is None else table.of_counted(table.remarks.frequencies)
+        )
+    return (rows - np.average(rows, weights=weights)) * np.sqrt(weights * survey)
+
+
+def standard_error(top: Candidate, other: Candidate, criterion: Criterion, rows: Any = None) -> float:
+    """Of the difference between two scores, from the spread of the rows' differences. `rows` are the top's."""
+    if top.fit is None or other.fit is None or other.score is None or not same_rows(top.fit, other.fit):
+        return np.nan
+    differences = (_centred_rows(top, criterion) if rows is None else rows) - _centred_rows(other, criterion)
+    return abs(criterion.per_nat) * float(np.sqrt(np.square(differences).sum()))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
-    """Fits in order of the score `by`, lowest first, then the models that could not be ranked."""
+class Comparison(Summarised):
+    """The best fit, the others in order of their score, and then the models that could not be ranked."""
 
-    by: str
+    _criterion: Criterion
     _candidates: tuple[Candidate, ...]
+    _top: Candidate
+    """The one with the best score."""
+
+    @property
+    def by(self) -> str:
+        return self._criterion.name
 
     @property
     def best(self) -> Fit:
+        """The one with the best score. By "cv" and "loo", the simplest that is level with that one."""
         best = self._candidates[0].fit
         assert best is not None
         return best
@@ -62,6 +90,21 @@ class Comparison:
         """
         return {one.key: one.fit for one in self._candidates if one.fit is not None}
 
+    @cached_property
+    def at_edge(self) -> dict[str, Any]:
+        """The numeric arguments whose best value is the largest or the smallest tried, k = 1 apart."""
+
+        def is_edge(name: str, best: Any) -> bool:
+            values = [one.point[name] for one in self._candidates]
+            if not all(isinstance(value, numbers.Real) and not isinstance(value, bool) for value in values):
+                return False
+            return min(values) < max(values) and (
+                best == max(values) or (best == min(values) and (name, best) != ("k", 1))
+            )
+
+        point = self._candidates[0].point
+        return {name: value for name, value in point.items() if name != "model" and is_edge(name, value)}
+
     @property
     def table(self) -> "pd.DataFrame":
         """One row for each model."""
@@ -70,29 +113,80 @@ class Comparison:
         frame = pd.DataFrame(self._records)
         return frame.astype({"parameters": "Int64", "starts_at_best": "Int64", "converged": "boolean"})
 
+    def _weights(self, gaps: np.ndarray) -> np.ndarray:
+        """From each model's deficit in nats. Held-out scores are first shaken by their own sampling noise."""
+        ranked = self._candidates[: len(gaps)]
+        noise = np.zeros((1, len(gaps)))
+        if self.by in PREDICTIVE and all(same_rows(self.best, one.fit) for one in ranked if one.fit):
+            rows = np.nan_to_num([_centred_rows(one, self._criterion) for one in ranked], neginf=0, posinf=0)
+            variances, axes = np.linalg.eigh(rows @ rows.T)
+            normals = np.random.default_rng(0).standard_normal((_WEIGHT_DRAWS, len(gaps)))
+            noise = normals * np.sqrt(np.maximum(variances, 0)) @ axes.T
+        return np.exp(log_softmax(noise - gaps, axis=1)).mean(axis=0)
+
     @cached_property
     def _records(self) -> list[dict[str, Any]]:
-        lowest = getattr(self.best, self.by)
+        criterion, top = self._criterion, self._top
+        scores = np.array([one.score.value for one in self._candidates if one.score is not None])
+        gaps = (scores[self._candidates.index(top)] - scores) / criterion.per_nat
+        weights = self._weights(gaps)
+        rows = _centred_rows(top, criterion) if top.fit and top.fit._has_data else None
 
-        def record(candidate: Candidate) -> dict[str, Any]:
-            fit = candidate.fit
-            score = np.nan if candidate.not_ranked else getattr(fit, self.by)
-            return candidate.point | {
-                self.by: score,
-                "delta": score - lowest,
-                "log_likelihood": getattr(fit, "log_likelihood", np.nan),
-                "parameters": getattr(fit, "n_parameters", None),
-                "smallest_class": np.nan if fit is None else fit.sizes.min(),
-                "relative_entropy": getattr(fit, "relative_entropy", np.nan),
-                "starts_at_best": getattr(fit, "starts_at_best", None),
-                "converged": getattr(fit, "converged", None),
-                "not_ranked": candidate.not_ranked,
-            }
+        def record(position: int) -> dict[str, Any]:
+            candidate = self._candidates[position]
+            fit, score = candidate.fit, candidate.score
+            ranking = dict.fromkeys(
+                (self.by, "delta", "se", "weight", *["pareto_k"] * (self.by == "loo")), np.nan
+            )
+            if score is not None:
+                error = standard_error(top, candidate, criterion, rows)
+                ranking |= {
+                    self.by: score.value,
+                    "delta": abs(gaps[position] * criterion.per_nat),
+                    "se": error,
+                    "weight": weights[position],
+                }
+                ranking |= (
+                    {"pareto_k": score.pointwise.pareto_k} if self.by == "loo" and score.pointwise else {}
+                )
+            return (
+                candidate.point
+                | ranking
+                | {
+                    "log_likelihood": getattr(fit, "log_likelihood", np.nan),
+                    "parameters": getattr(fit, "n_parameters", None),
+                    "smallest_class": np.nan if fit is None else fit.sizes.min(),
+                    "relative_entropy": getattr(fit, "relative_entropy", np.nan),
+                    "starts_at_best": getattr(fit, "starts_at_best", None),
+                    "converged": getattr(fit, "converged", None),
+                    "not_ranked": candidate.not_ranked,
+                }
+            )
 
-        return [record(candidate) for candidate in self._candidates]
+        return parallel_map(record, range(len(self._candidates)))
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the table should know, in sentences."""
+        notes = [f"{self.by.upper()} was chosen because {self._criterion.reason}."] * bool(
+            self._criterion.reason
+        )
+        if self.best.pseudo:
+            notes.append("With sampling weights, the scores are of a pseudo-likelihood.")
+        if self._candidates[0] is not self._top:
+            notes.append("The best is the simplest model that is within noise of the top score.")
+        notes += [
+            f"{name} = {value} is at the edge of those tried: look beyond it."
+            for name, value in self.at_edge.items()
+        ]
+        if shaky := sum(record.get("pareto_k", 0) > LARGEST_PARETO_K for record in self._records):
+            notes.append(
+                f"LOO is unreliable for {counted(shaky, 'model')} with Pareto k above {LARGEST_PARETO_K}: use by='cv'."
+            )
+        return notes + [f"Not ranked: {line}" for line in _reasons(self._candidates)]
 
     def summary(self, rows: int = 10) -> str:
-        """The top of the table, and why other models were not ranked."""
+        """The top of the table, and the notes."""
         ranked = [record for record in self._records if not record["not_ranked"]]
         header = list(ranked[0])[:-1]
         formats = _FORMATS | {self.by: ".2f"}
@@ -100,17 +194,12 @@ class Comparison:
             [format(record[name], formats[name]) if name in formats else str(record[name]) for name in header]
             for record in ranked[:rows]
         ]
-        lines = [f"{counted(len(ranked), 'model')} ranked by {self.by.upper()}, lower is better:"]
+        better = "lower" if self._criterion.per_nat < 0 else "higher"
+        lines = [f"{counted(len(ranked), 'model')} ranked by {self.by.upper()}, {better} is better:"]
         lines.append(text_table(header, cells))
         if len(ranked) > rows:
             lines.append(f"({len(ranked) - rows} more)")
-        return "\n".join(lines + [f"Not ranked: {line}" for line in _reasons(self._candidates)])
-
-    def __repr__(self) -> str:
-        return self.summary()
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(self.summary())}</pre>"
+        return "\n".join(lines + self.notes)
 
 
 def _reasons(candidates: Sequence[Candidate]) -> list[str]:
@@ -125,82 +214,3 @@ def _reasons(candidates: Sequence[Candidate]) -> list[str]:
         ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "") + f": {reason}"
         for reason, names in groups.items()
     ]
-
-
-def read_criterion(by: Any) -> str:
-    name = by.lower() if isinstance(by, str) else by
-    if name not in ("auto", *CRITERIA):
-        raise InputError(f"by must be 'auto' or one of {', '.join(CRITERIA)}, not {by!r}")
-    return "bic" if name == "auto" else name
-
-
-def rank(candidates: Sequence[Candidate], by: str) -> Comparison:
-    """Rank the fits whose scores are alike, and say why each of the others is left out."""
-    scored = {one.fit.estimator for one in candidates if one.fit is not None and hasattr(one.fit, by)}
-    standard = next((estimator for estimator in _ESTIMATORS if estimator in scored), None)
-
-    def judged(candidate: Candidate) -> Candidate:
-        fit, reason = candidate.fit, candidate.not_ranked
-        if fit is not None and not hasattr(fit, by):
-            lack = "fixed k" if hasattr(fit, "log_likelihood") else "likelihood"
-            reason = f"{type(fit.model).__name__} has no {lack}, so no {by.upper()}"
-        elif fit is not None and fit.estimator != standard:
-            reason = f"a {fit.estimator} fit is not ranked against {standard} fits"
-            if fit.collapse:
-                reason = f"every start collapsed, and {reason} (most to {fit.collapse})"
-        return Candidate(candidate.key, candidate.point, fit, reason)
-
-    def standing(candidate: Candidate) -> tuple[float, int]:
-        if candidate.not_ranked or candidate.fit is None:
-            return np.inf, 0
-        # Models that coincide, as many do at k = 1, keep the order they were given in.
-        return round(getattr(candidate.fit, by), 6), candidate.fit.n_parameters
-
-    candidates = [judged(candidate) for candidate in candidates]
-    if standard is None:
-        reasons = dict.fromkeys(candidate.not_ranked for candidate in candidates)
-        raise InputError(f"no model could be ranked: {'; '.join(list(reasons)[:3])}")
-    return Comparison(by, tuple(sorted(candidates, key=standing)))
-
-
-def compare(fits: Sequence[Fit] | Mapping[Hashable, Fit], by: str = "auto") -> Comparison:
-    """Rank fits to the same data by "bic" (which "auto" means), "aic" or "icl".
-
-    Raises:
-        InputError: if the fits are to different data, or none has the score.
-    """
-    by = read_criterion(by)
-    if isinstance(fits, Fit) or not hasattr(fits, "__iter__"):
-        raise InputError("fits must be a list or dict of fits")
-    named: dict[Hashable, Fit] = dict(fits if isinstance(fits, Mapping) else enumerate(fits))
-    if not named:
-        raise InputError("fits is empty")
-    for key, fit in named.items():
-        if not isinstance(fit, Fit):
-            raise InputError(f"fits[{key!r}] must be the result of pc.fit, not a {type(fit).__name__}")
-    _require_same_data({key: fit for key, fit in named.items() if hasattr(fit, "n_parameters")})
-    keyed = isinstance(fits, Mapping)
-    return rank(
-        [
-            Candidate(key, {"model": key if keyed else str(fit.model), "k": fit.k}, fit)
-            for key, fit in named.items()
-        ],
-        by,
-    )
-
-
-def _require_same_data(fits: Mapping[Hashable, Fit]) -> None:
-    for (first_key, first), (key, fit) in itertools.pairwise(fits.items()):
-        if fit._table is first._table:
-            continue
-        if not np.isclose(fit.n, first.n, rtol=1e-9):
-            difference = f"{first.n:g} and {fit.n:g} observations"
-        elif len(fit.columns) != len(first.columns):
-            difference = f"{len(first.columns)} and {len(fit.columns)} columns"
-        elif not np.allclose(signature(fit._table), signature(first._table), rtol=1e-6, atol=0):
-            difference = "other values or units"
-        else:
-            continue
-        raise InputError(
-            f"fits {first_key!r} and {key!r} are to different data ({difference}), so cannot be compared"
-        )

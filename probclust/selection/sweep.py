@@ -3,6 +3,7 @@
 import inspect
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from concurrent.futures import CancelledError
 from typing import Any
 
 from probclust.api import check_engine, check_model, fit_table
@@ -14,7 +15,9 @@ from probclust.inference.base import Engine
 from probclust.inference.progress import Progress
 from probclust.models.base import Model
 from probclust.runtime import parallel_map
-from probclust.selection.comparison import Candidate, Comparison, rank, read_criterion
+from probclust.selection.comparison import Candidate, Comparison
+from probclust.selection.criteria import Criterion
+from probclust.selection.ranking import rank
 
 _DEFAULT_K = range(1, 10)
 
@@ -25,6 +28,7 @@ def select(
     *,
     by: str = "auto",
     engine: Engine | None = None,
+    folds: int = 10,
     seed: Any = 0,
     init: Any = None,
     progress: bool | None = None,
@@ -39,13 +43,13 @@ def select(
 
     Args:
         make_model: such as `pc.GMM`.
-        by: "bic" (which "auto" means), "aic" or "icl".
+        by, folds: as for `pc.compare`.
         grid: a value or a list of values for each argument of `make_model`. `covariance="all"` means the 14
             codes. If `make_model` needs `k` and none is given, it is 1 to 9.
 
     The other arguments are those of `pc.fit`. A model that cannot be fitted is listed with the reason.
     """
-    by, engine, seed = read_criterion(by), check_engine(engine), read_seed(seed)
+    criterion, engine, seed = Criterion.read(by, folds, seed), check_engine(engine), read_seed(seed)
     table = read_table(data, frequencies, covariates, groups, sampling_weights, known_labels)
     points = _points(make_model, grid, table.n_columns)
     models = [check_model(make_model(**point)) for point in points]
@@ -65,14 +69,18 @@ def select(
                     Progress(False),
                     max(room, models[position].most_clusters),
                 )
-                hasattr(fit, by)  # scored here, while other fits are running
+                hasattr(fit, "log_likelihood")  # scored here, while other fits are running
             except InputError as refusal:
                 return Candidate(_key(point), point, None, f"not fitted: {refusal}")
+            except CancelledError:
+                raise
+            except Exception as error:  # in a custom engine, say: the other fits are still worth having
+                return Candidate(_key(point), point, None, f"not fitted: {type(error).__name__}: {error}")
             finally:
                 bar.advance()
             return Candidate(_key(point), point, fit)
 
-        return rank(parallel_map(attempt, range(len(models))), by)
+        return rank(parallel_map(attempt, range(len(models))), criterion)
 
 
 def _points(make_model: Any, grid: dict[str, Any], n_columns: int) -> list[dict[str, Any]]:

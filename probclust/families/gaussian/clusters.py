@@ -13,6 +13,7 @@ from probclust.families.gaussian.constraints import Constraint, Covariances
 from probclust.families.gaussian.forms import Scaling, fast_form
 from probclust.families.gaussian.matrices import is_diagonal
 from probclust.families.gaussian.prior import PseudoRows
+from probclust.runtime import quiet_product
 
 
 def regress(centres: np.ndarray, covariance: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -25,6 +26,8 @@ def regress(centres: np.ndarray, covariance: np.ndarray, values: np.ndarray) -> 
     deviations = np.where(missing, 0, values - centres)
     if covariance.ndim == 1:
         return centres + deviations, deviations**2 @ (1 / covariance)
+    if covariance.ndim == 2 and not missing.any():
+        return values, np.einsum("ni,ni->n", quiet_product(deviations, np.linalg.inv(covariance)), deviations)
     shifts, distances = np.empty(values.shape), np.empty(len(values))
     for rows in chunks(len(values), d * d // 4 + 1):
         own = covariance if covariance.ndim == 2 else covariance[rows]
@@ -88,6 +91,19 @@ class GaussianClusters(Clusters):
         self, labels: np.ndarray, covariates: Any, rng: np.random.Generator, like: Any = None
     ) -> Any:
         return self.params["mean"][labels] + self._noise(labels, rng) * self._stretch(labels, 0, 0, rng)
+
+    def normal_scores(self, values: np.ndarray) -> np.ndarray:
+        clusters = zip(self.params["mean"], self._matrices, strict=True)
+        distances = np.array([regress(mean, matrix, values)[1] for mean, matrix in clusters])
+        cells = (~np.isnan(values)).sum(axis=1)
+        cells = np.where(cells, cells, np.nan)
+        # Cube roots of chi-squares are nearly normal (Wilson and Hilferty 1931; Paulson 1942 for their ratio).
+        root, own, other = np.cbrt(distances / cells), 2 / (9 * cells), 2 / (9 * self._degrees)
+        return ((1 - other) * root - (1 - own)) / np.sqrt(own + other * root**2)
+
+    @property
+    def _degrees(self) -> Any:
+        return np.inf
 
     def expect_gaps(self, shares: np.ndarray, values: np.ndarray, covariates: Any) -> np.ndarray:
         clusters = zip(shares.T, self.params["mean"], self._matrices, strict=True)

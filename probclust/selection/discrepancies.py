@@ -1,0 +1,333 @@
+"""Default statistics for predictive checks: features of the data that the model's family did not fit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from probclust.data.scales import column_means
+from probclust.data.table import Table, find_distinct
+from probclust.results.fit import Fit
+from probclust.runtime import quiet_product
+
+_MOST_ROWS, _MOST_COLUMNS, _MOST_LEVELS = 20_000, 40, 8
+_FEWEST_ROWS = 10  # for the shape of a cluster to say anything
+
+
+class Statistic(NamedTuple):
+    measure: Callable[["View"], Any]
+    """A number, or one for each of `where`."""
+    high: str
+    """What it means if the data's is too high. `{}` stands for the place."""
+    low: str = ""
+    """Without words for it, a low value is no fault."""
+    where: tuple[str, ...] = ("",)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """The rows and columns that statistics look at. It is the same for the data and for every replicate."""
+
+    rows: Any
+    positions: np.ndarray
+    names: list[str]
+    measures: np.ndarray
+    levels: np.ndarray
+    """How many each column has; 0 for numbers."""
+    conditional: bool
+    """Whether a cluster's means depend on covariates."""
+
+    @staticmethod
+    def of(table: Table, measures: tuple[str, ...], conditional: bool) -> "Plan":
+        rows: Any = slice(None)
+        if table.n_rows > _MOST_ROWS:
+            rows = np.sort(np.random.default_rng(0).choice(table.n_rows, _MOST_ROWS, replace=False))
+        positions = np.linspace(0, table.n_columns - 1, min(table.n_columns, _MOST_COLUMNS)).astype(int)
+        if table.sparse or "share" in measures:  # by a feature that is fitted, so that the choice biases none
+            positions = np.sort(np.argsort(-np.abs(column_means(table)), kind="stable")[:_MOST_COLUMNS])
+        columns = [table.columns[position] for position in positions]
+        levels = [len(table.codings[name].levels) if name in table.codings else 0 for name in columns]
+        names = [repr(name) if isinstance(name, str) else f"column {name}" for name in columns]
+        return Plan(rows, positions, names, np.array(measures)[positions], np.array(levels), conditional)
+
+    def named(self, chosen: np.ndarray) -> tuple[str, ...]:
+        return tuple(self.names[position] for position in np.flatnonzero(chosen))
+
+
+class View:
+    """A data set, with the fit to look at it through. Arrays have the rows last."""
+
+    def __init__(self, table: Table, plan: Plan, fit: Any = None):
+        self.table, self.plan, self.fit = table, plan, fit
+
+    @cached_property
+    def columns(self) -> np.ndarray:
+        values = self.table.values[self.plan.rows][:, self.plan.positions]
+        return np.array((values.toarray() if self.table.sparse else values).T, np.float64, order="C")
+
+    @cached_property
+    def observed(self) -> np.ndarray:
+        return ~np.isnan(self.columns)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        return self.table.weights[self.plan.rows]
+
+    def average(self, terms: np.ndarray) -> np.ndarray:
+        """Of each column's observed cells."""
+        weights = self.observed * self.weights
+        return np.einsum("dn,dn->d", np.nan_to_num(terms), weights) / weights.sum(axis=1).clip(1e-300)
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        return np.ascontiguousarray(self.fit.responsibilities[self.plan.rows].T) * self.weights
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """Clusters x columns: the rows that have a value."""
+        return quiet_product(self.shares, self.observed.T * 1.0) + 1e-300
+
+    @cached_property
+    def means(self) -> np.ndarray:
+        """Clusters x columns x rows, of which the last may be left to broadcasting."""
+        if self.plan.conditional:
+            covariates = self.table.covariates[self.plan.rows]  # type: ignore[index]
+            return self.fit._predictor.population.clusters.means(covariates)[..., self.plan.positions].mT
+        return (quiet_product(self.shares, np.nan_to_num(self.columns).T) / self.sizes)[..., None]
+
+    @cached_property
+    def residuals(self) -> np.ndarray:
+        """Clusters x columns x rows; 0 in the gaps. Those of counts are over the root of their mean."""
+        residuals = (
+            np.where(self.observed, self.columns - self.means, 0)
+            if self.table.gaps
+            else self.columns - self.means
+        )
+        counts = (
+            (self.plan.measures != "continuous")
+            & (self.plan.measures != "direction")
+            & (self.plan.levels == 0)
+        )
+        return (
+            residuals / np.sqrt(np.where(counts[:, None], np.abs(self.means) + 0.1, 1))
+            if counts.any()
+            else residuals
+        )
+
+    def within(self, terms: np.ndarray) -> np.ndarray:
+        """Clusters x columns: each cluster's mean of the terms."""
+        return np.einsum("kdn,kn->kd", terms, self.shares) / self.sizes
+
+    @cached_property
+    def variances(self) -> np.ndarray:
+        return self.within(self.residuals * self.residuals)
+
+    @cached_property
+    def standard(self) -> np.ndarray:
+        return self.residuals / np.sqrt(self.variances + 1e-300)[..., None]
+
+    def pooled(self, per_cluster: np.ndarray) -> np.ndarray:
+        return (per_cluster * self.sizes).sum(axis=0) / self.sizes.sum(axis=0)
+
+
+def _skewness(view: View) -> np.ndarray:
+    return np.sqrt(view.pooled(view.within(view.standard * view.standard * view.standard) ** 2))
+
+
+def _kurtosis(view: View) -> np.ndarray:
+    squares = view.standard * view.standard
+    return np.log(view.pooled(view.within(squares * squares)) + 1e-300)
+
+
+def _split_share(points: np.ndarray) -> np.ndarray:
+    """For each row of `points`, the most of its variance that one cut explains: 0.64 for a normal, 1 for two spikes."""
+    ordered = np.sort(points - points.mean(axis=1, keepdims=True))
+    n, below = points.shape[1], np.arange(1, points.shape[1])
+    between = np.cumsum(ordered, axis=1)[:, :-1] ** 2 / (below * (n - below))
+    # A cut that leaves a few far rows is a matter of tails.
+    return between[:, n // 20 : n - 1 - n // 20].max(axis=1) / ((ordered * ordered).mean(axis=1) + 1e-300)
+
+
+def _multimodality(view: View, chosen: np.ndarray) -> np.ndarray:
+    """Along each column, and along each cluster's main axis."""
+    labels, total, count = view.shares.argmax(axis=0), np.zeros(chosen.sum() + 1), 1e-300
+    for cluster, standard in enumerate(view.standard[:, chosen]):
+        if (points := standard[:, labels == cluster]).shape[1] >= _FEWEST_ROWS:
+            axis = np.linalg.eigh(quiet_product(points, points.T.copy()))[1][:, -1]
+            shares = _split_share(np.vstack([points, np.einsum("d,dn->n", axis, points)]))
+            total, count = total + points.shape[1] * shares, count + points.shape[1]
+    return total / count
+
+
+def _normal_scores(view: View) -> np.ndarray | None:
+    clusters = view.fit._predictor.population.clusters
+    return view.table.remember(
+        ("scores", id(view.fit), view), lambda: clusters.normal_scores(view.table.dense(view.plan.rows))
+    )
+
+
+def _residual_misfit(view: View) -> float:
+    """How far the Mahalanobis distances in each cluster are from the mean and the spread that they should have."""
+    scores: Any = _normal_scores(view)
+    shares, scores = view.shares * ~np.isnan(scores), np.nan_to_num(scores)
+    sizes = shares.sum(axis=1) + 1e-300
+    means, squares = ((shares * scores**power).sum(axis=1) / sizes for power in (1, 2))
+    return float(np.sqrt(sizes @ (means**2 + (squares - means**2 - 1) ** 2 / 2)))
+
+
+def _largest_residual(view: View) -> float:
+    scores: Any = _normal_scores(view)
+    return float(
+        np.fmax.reduce(np.take_along_axis(scores, view.shares.argmax(axis=0)[None], 0)[0], initial=0)
+    )
+
+
+def _association(view: View) -> np.ndarray:
+    """For each pair of columns, the root of the summed squares of their correlations within clusters."""
+
+    def compute() -> np.ndarray:
+        levels = np.minimum(view.plan.levels, _MOST_LEVELS)
+        owners = np.repeat(np.arange(len(levels)), np.maximum(levels, 1))
+        codes = np.arange(len(owners)) - np.searchsorted(owners, owners)
+        coded, observed = levels[owners] > 0, view.observed[owners]
+        indicators = (view.columns[owners[coded]] == codes[coded, None]) * 1.0
+        products, deviations = np.zeros((len(owners), len(owners))), np.empty(observed.shape)
+        for cluster, shares in enumerate(view.shares):
+            if not coded.all():
+                deviations[~coded] = view.standard[cluster, owners[~coded]]
+            means = np.einsum("fn,n->f", indicators, shares) / view.sizes[cluster, owners[coded]]
+            deviations[coded] = (indicators - means[:, None]) * observed[coded]
+            products += quiet_product(deviations * shares, deviations.T.copy())
+        scale = np.sqrt(np.diag(products)) + 1e-3 * np.sqrt(view.weights.sum()) * coded + 1e-150
+        starts = np.searchsorted(owners, np.arange(len(levels)))
+        squares = np.add.reduceat(
+            np.add.reduceat((products / scale / scale[:, None]) ** 2, starts, 0), starts, 1
+        )
+        return np.sqrt(squares[np.triu_indices(len(levels), 1)])
+
+    return view.table.remember(("association", view), compute)
+
+
+def _deviance(view: View) -> float:
+    """G²: the counts of the response patterns against the expected ones, for each pattern of gaps."""
+    table = view.table
+    distinct, _ = table.ungrouped().distinct_rows()
+    (log_densities,) = view.fit._predictor.scores(distinct, "log_density")
+    gaps = find_distinct(np.isnan(distinct.values) * 1.0)[1]
+    shares = distinct.weights / np.bincount(gaps, distinct.weights)[gaps]
+    return float(2 * (distinct.weights * (np.log(shares) - log_densities)).sum())
+
+
+def _trend(view: View, terms: np.ndarray, power: int) -> np.ndarray:
+    """The correlation, within clusters, of the terms with a power of the fitted means."""
+    means = np.broadcast_to(view.means, terms.shape)
+    centred = means - view.within(means * view.observed)[..., None]
+    feature = (centred / np.sqrt(view.within(centred * centred * view.observed) + 1e-300)[..., None]) ** power
+    covariance = view.within(terms * feature) - view.within(terms) * view.within(feature * view.observed)
+    return np.sqrt(view.pooled(covariance**2))
+
+
+def _group_likeness(view: View) -> np.ndarray:
+    """The correlation of the residuals of two rows in one group."""
+    groups = view.table.context.groups[: view.table.n_rows][view.plan.rows]
+    own = np.einsum("kdn,kn->dn", view.standard, view.shares / view.weights)
+    pairs = (np.bincount(groups) ** 2).sum() - len(groups)
+    return np.array([(np.bincount(groups, row) ** 2).sum() - row @ row for row in own]) / max(pairs, 1)
+
+
+def default_statistics(fit: Fit, plan: Plan) -> dict[str, Statistic]:
+    """`fit` is to the table that the replicates are like."""
+    table, view, numbers = fit._table, View(fit._table, plan, fit), plan.levels == 0
+    continuous = np.isin(plan.measures, ("continuous", "direction"))
+    counts = numbers & ~continuous & (np.fmax.reduce(view.columns, axis=1) > 1)
+    chosen: dict[str, Statistic] = {}
+
+    def by_column(name: str, columns: np.ndarray, measure: Callable[[View], np.ndarray], *words: str) -> None:
+        if columns.any():
+            chosen[name] = Statistic(lambda view: measure(view)[columns], *words)._replace(
+                where=plan.named(columns)
+            )
+
+    by_column("skewness", continuous, _skewness, "{} is more skewed within clusters than the model allows")
+    by_column(
+        "tails", continuous | counts, _kurtosis, "{} has heavier tails within clusters than the model allows"
+    )
+    if continuous.any():
+        words = "clusters fall into separate groups along {}: there may be more of them"
+        where = (*plan.named(continuous), "their main axes")
+        chosen["multimodality"] = Statistic(lambda view: _multimodality(view, continuous), words, where=where)
+    if not table.sparse and _normal_scores(view) is not None:
+        words = "the Mahalanobis distances within clusters do not have the model's distribution"
+        chosen["mahalanobis"] = Statistic(_residual_misfit, words)
+        chosen["largest residual"] = Statistic(
+            _largest_residual, "a row is farther from its cluster than the model allows"
+        )
+    by_column(
+        "zeros",
+        counts,
+        lambda view: view.average(view.columns == 0),
+        *(f"{{}} has {word} zeros than the model gives" for word in ("more", "fewer")),
+    )
+    by_column(
+        "dispersion",
+        counts,
+        lambda view: np.log(view.pooled(view.variances) + 1e-9),
+        *(f"{{}} varies {word} within clusters than the model allows" for word in ("more", "less")),
+    )
+    if plan.conditional:
+        by_column(
+            "curvature",
+            numbers,
+            lambda view: _trend(view, view.standard, 2),
+            "the residuals of {} curve with its fitted values",
+        )
+        by_column(
+            "spread",
+            numbers,
+            lambda view: _trend(view, np.abs(view.standard), 1),
+            "the spread of {} changes with its fitted values",
+        )
+    if table.context.groups is not None:
+        by_column(
+            "groups",
+            numbers,
+            _group_likeness,
+            "rows of one group are more alike in {} than their cluster explains",
+        )
+    if len(plan.names) > 1:
+        pairs = tuple(
+            f"{plan.names[i]} and {plan.names[j]}"
+            for i, j in zip(*np.triu_indices(len(plan.names), 1), strict=True)
+        )
+        words = "{} are more related within clusters than the model allows: there may be more clusters"
+        chosen["association"] = Statistic(_association, words, where=pairs)
+        if len(pairs) > 1:
+            chosen["overall association"] = Statistic(
+                lambda view: np.linalg.norm(_association(view)), words.format("the columns")
+            )
+    if set(fit._measures) == {"count"} and table.covariates is None and not table.sparse:
+        if 2 * len(find_distinct(table.values[plan.rows])[0]) <= len(view.weights):
+            chosen["G2"] = Statistic(
+                _deviance, "the counts of the response patterns are far from the model's"
+            )
+    if not chosen:
+        return marginal_statistics(plan)
+    return chosen
+
+
+def marginal_statistics(plan: Plan) -> dict[str, Statistic]:
+    """Each column's centre and spread, whatever the clusters."""
+
+    def deviation(view: View) -> np.ndarray:
+        return np.log(view.average(np.abs(view.columns - view.average(view.columns)[:, None])) + 1e-300)
+
+    def words(feature: str) -> list[str]:
+        return [f"the {feature} of {{}} is {side} than the model gives" for side in ("higher", "lower")]
+
+    everywhere = tuple(plan.names)
+    return {
+        "mean": Statistic(lambda view: view.average(view.columns), *words("mean"))._replace(where=everywhere),
+        "log spread": Statistic(deviation, *words("spread"))._replace(where=everywhere),
+    }

@@ -1,0 +1,138 @@
+"""Each row's log density when it is left out of the fit: by cross-validation, or by PSIS."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from probclust.api import fit_prepared
+from probclust.data.table import Table, chunks
+from probclust.errors import InputError
+from probclust.inference.averaging import DrawScorer
+from probclust.inference.progress import Progress
+from probclust.models.base import Prepared
+from probclust.results.export import as_arviz
+from probclust.results.fit import Fit
+from probclust.runtime import parallel_map, scope
+
+LARGEST_PARETO_K = 0.7
+_MOST_REFITS = 8
+_LOO_CELLS = 2**22  # rows x draws
+
+
+class Pointwise(NamedTuple):
+    log_densities: np.ndarray
+    """For each row that counts; with groups, its group's."""
+    pareto_k: float = np.nan
+    """The largest, among the rows that were not refitted."""
+
+
+def _without(fit: Fit, frequencies: np.ndarray, seed: int) -> tuple[np.ndarray, Table]:
+    """Every row's log density under the same model and engine, fitted with other frequencies."""
+    table = fit._table
+    training = table.reweighted(frequencies)
+    prepared = Prepared(fit._settled, training, fit._layout)
+    refit = fit_prepared(fit.model, prepared, fit.engine, seed, None, Progress(False), fit._room)
+    return refit._predictor.scores(_without_unseen(table, training), "log_density")[0], training
+
+
+def _without_unseen(table: Table, training: Table) -> Table:
+    """With a gap for each level that the training rows lack. Under maximum likelihood it is impossible."""
+    values = table.values
+    for position, name in enumerate(table.columns):
+        if (
+            name in table.codings
+            and not (seen := np.isin(values[:, position], training.values[:, position])).all()
+        ):
+            if not (seen | np.isnan(values[:, position])).all():
+                values = values.copy() if values is table.values or not values.flags.writeable else values
+                values[~seen, position] = np.nan
+    return table.with_values(values) if table.codings and values.flags.writeable else table
+
+
+def _frequencies(table: Table) -> np.ndarray:
+    given = table.remarks.frequencies
+    return np.ones(table.n_rows) if given is None else table.of_counted(given)
+
+
+def _held_out(table: Table, folds: int, seed: int) -> np.ndarray:
+    """Folds x rows: how much of each row's frequency is held out. A group stays together."""
+    rng, counts, groups = np.random.default_rng([seed, folds]), _frequencies(table), table.context.groups
+    if groups is None and counts.max() > 1 and not (counts % 1).any():
+        return rng.multinomial(counts.astype(np.int64), np.full(folds, 1 / folds)).T
+    units = table.n_rows if groups is None else int(table.n_labels)
+    fold_of = rng.permutation(units) % folds
+    return counts * (
+        (fold_of if groups is None else fold_of[groups[: table.n_rows]])
+        == np.arange(min(folds, units))[:, None]
+    )
+
+
+def cross_validated(fit: Fit, folds: int, seed: int) -> Pointwise:
+    """Each fold is fitted afresh: a start from the whole fit would have seen the held-out rows."""
+    table = fit._data("cv")
+    held, counts = _held_out(table, folds, seed), _frequencies(table)
+
+    def score(fold: np.ndarray) -> np.ndarray:
+        try:
+            return np.where(fold > 0, _without(fit, counts - fold, seed)[0], 0) * fold
+        except InputError as error:
+            raise InputError(f"a fold could not be fitted: {error}") from None
+
+    return Pointwise(np.sum(parallel_map(score, list(held[held.any(axis=1)])), axis=0) / counts)
+
+
+def leave_one_out(fit: Fit, seed: int) -> Pointwise:
+    """By Pareto-smoothed importance sampling (Vehtari, Gelman and Gabry 2017), and by refits where that fails."""
+    table = fit._data("loo")
+    if table.surveyed:
+        raise InputError("loo cannot leave out a row with a sampling weight: use by='cv'")
+    units = np.arange(table.n_rows) if table.context.groups is None else table.group_firsts
+    draws = fit._posterior("loo").thinned(int(np.clip(_LOO_CELLS * 4 // len(units), 200, 4000)))
+    with scope():
+        if table.context.groups is None:  # a part at a time, so that rows x draws is never held
+            parts = (table.take(rows, room=min(table.n_rows, 2**13)) for rows in chunks(table.n_rows, 16))
+            smoothed = [
+                _smoothed(DrawScorer(fit._solution.structure, draws, part).whole(1)) for part in parts
+            ]
+        else:
+            smoothed = [_smoothed(DrawScorer(fit._solution.structure, draws, table).whole(1)[:, units])]
+    log_densities, shapes = np.concatenate(smoothed, axis=1)
+    unit_of = (
+        np.arange(table.n_rows) if table.context.groups is None else table.context.groups[: table.n_rows]
+    )
+    if (
+        len(unreliable := np.flatnonzero(shapes > LARGEST_PARETO_K)) <= _MOST_REFITS
+        and len(units) > fit.model.most_clusters
+    ):
+        counts = _frequencies(table)
+        for unit in unreliable:
+            left_out = np.where(
+                unit_of == unit, np.minimum(counts, 1) if table.context.groups is None else counts, 0
+            )
+            log_densities[unit], shapes[unit] = (
+                _without(fit, counts - left_out, seed)[0][units[unit]],
+                -np.inf,
+            )
+    return Pointwise(log_densities[unit_of], float(shapes.max()))
+
+
+def _smoothed(log_likelihoods: np.ndarray) -> np.ndarray:
+    """From draws x rows: each row's left-out log density, and its Pareto k."""
+    import arviz
+    import xarray
+
+    rows = xarray.Dataset({"data": (("chain", "draw", "row"), log_likelihoods[None])})
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):  # a large k is dealt with here
+        result = arviz.loo(
+            as_arviz({"posterior": rows.isel(row=0), "log_likelihood": rows}), pointwise=True, reff=1.0
+        )
+    pointwise = result.loo_i if arviz.__version__.startswith("0.") else result.elpd_i
+    # A row that every draw gives the same density has no tail to fit.
+    constant = np.ptp(log_likelihoods, axis=0) < 1e-9
+    return np.stack(
+        [
+            np.where(constant, log_likelihoods[0], pointwise),
+            np.where(constant, -np.inf, np.nan_to_num(result.pareto_k, nan=np.inf)),
+        ]
+    )
