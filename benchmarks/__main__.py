@@ -6,10 +6,10 @@ import secrets
 from collections.abc import Iterator
 from typing import Any
 
-from benchmarks import bayesian, gaussian, validation
+from benchmarks import bayesian, gaussian, tables, validation
 from benchmarks.harness import Case, child, run_child
 
-CASES = {case.name: case for case in [*gaussian.CASES, *bayesian.CASES, *validation.CASES]}
+CASES = {case.name: case for case in [*gaussian.CASES, *bayesian.CASES, *tables.CASES, *validation.CASES]}
 HEADER = ["case", "work", "tool", "warm s", "ratio", "target", "cold s", "cold ratio", "peak MB", "objective"]
 
 

@@ -2,12 +2,15 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +47,20 @@ class SelfTimed(NamedTuple):
 def fresh_size(rng: np.random.Generator, rows: int) -> int:
     """About `rows`, but never the same twice, so that nothing can be tuned to a size."""
     return int(rows * rng.uniform(0.9, 1.1))
+
+
+def in_r(tool: str, code: str, x: np.ndarray) -> dict[str, Job]:
+    """A job for R code that finds the table as `x`, and prints its seconds and its objective. None without R."""
+
+    def job() -> SelfTimed:
+        with tempfile.TemporaryDirectory() as folder:
+            script, table = Path(folder, "job.R"), Path(folder, "x.txt")
+            script.write_text("x <- read.table(commandArgs(TRUE)[1])" + code)
+            np.savetxt(table, x)
+            done = subprocess.run(["Rscript", script, table], capture_output=True, check=True)
+        return SelfTimed(*map(float, done.stdout.split()))
+
+    return {tool: job} if shutil.which("Rscript") else {}
 
 
 def _timed(job: Job) -> tuple[float, Any]:

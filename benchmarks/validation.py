@@ -1,20 +1,13 @@
 """The silhouette against scikit-learn, and the gap statistic against R's `cluster` package."""
 
-import shutil
-import subprocess
-import tempfile
-from pathlib import Path
-
-import numpy as np
-
 from benchmarks.gaussian import clusters, start
-from benchmarks.harness import Case, SelfTimed
+from benchmarks.harness import Case, in_r
 
 LARGEST_K, REPLICATES = 8, 10
 
 # clusGap sums distances within clusters; d.power = 2 makes that the sum of squares.
 CLUS_GAP = f"""
-x <- as.matrix(read.table(commandArgs(TRUE)[1]))
+x <- as.matrix(x)
 library(cluster)
 set.seed(0)
 seconds <- system.time(
@@ -49,15 +42,7 @@ def gap(rng):
 
         return pc.gap(pc.KMeans, x, k=range(1, LARGEST_K + 1), replicates=REPLICATES).table["gap"].max()
 
-    def clus_gap():
-        with tempfile.TemporaryDirectory() as folder:
-            script, table = Path(folder, "gap.R"), Path(folder, "x.txt")
-            script.write_text(CLUS_GAP)
-            np.savetxt(table, x)
-            printed = subprocess.run(["Rscript", script, table], stdout=subprocess.PIPE, check=True).stdout
-        return SelfTimed(*map(float, printed.split()))
-
-    peers = {"R clusGap": clus_gap} if shutil.which("Rscript") else {}
+    peers = in_r("R clusGap", CLUS_GAP, x)
     return f"{len(x)} x 8, k to {LARGEST_K}, {REPLICATES} references", {"probclust": ours} | peers
 
 

@@ -246,7 +246,7 @@ def poisson(self, params):
     [
         (family(RATE, poisson), np.column_stack([COUNTS, COUNTS]), r"shape \(\), but the data has 2"),
         (family(RATE, poisson), np.append(COUNTS, -1), r"row 200 \(-1\): outside the support"),
-        (pc.Poisson(), np.append(COUNTS, [2.5, 3.5]), r"row 200 \(2.5\) and 1 more: outside the support"),
+        (Counts(), np.append(COUNTS, [2.5, 3.5]), r"row 200 \(2.5\) and 1 more: outside the support"),
         (family({"rate": dist.Poisson(3)}, poisson), COUNTS, "'rate'.*no bijector"),
         (family({"rate": dist.ProjectedNormal(np.ones(2))}, poisson), COUNTS, "'rate'.*no bijector"),
         (family({"rate": dist.Normal(-5, 1)}, poisson), COUNTS, "NaN"),
@@ -324,12 +324,22 @@ class Wider(dist.Normal):
         return self.loc + 1.2 * (super().sample(key, sample_shape) - self.loc)
 
 
-class ExtraCount(pc.Poisson):
+class ConjugateCounts(Counts):
+    def statistics(self, x):
+        return {"total": x}
+
+    def posterior(self, prior, count, statistics):
+        return {
+            "rate": dist.Gamma(prior["rate"].concentration + statistics["total"], prior["rate"].rate + count)
+        }
+
+
+class ExtraCount(ConjugateCounts):
     def posterior(self, prior, count, statistics):
         return super().posterior(prior, count + 1, statistics)
 
 
-class Inflated(pc.Poisson):
+class Inflated(ConjugateCounts):
     def estimate(self, count, statistics):
         return {"rate": 1.3 * statistics["total"] / count}
 

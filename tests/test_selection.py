@@ -43,14 +43,10 @@ def test_collapsed_fits_are_listed_but_not_ranked():
 
 
 def test_compare_takes_lists_and_dicts():
-    fits = {
-        "one": pc.fit(pc.GMM(1), X),
-        "three": pc.fit(pc.GMM(3), X[::-1, ::-1]),
-        "means": pc.fit(pc.KMeans(3), X),
-    }
+    fits = {"one": pc.fit(pc.GMM(1), X), "three": pc.fit(pc.GMM(3), X[::-1, ::-1])}
     comparison = pc.compare(fits)
-    assert comparison.table["model"].tolist() == ["three", "one", "means"]
-    assert "no likelihood" in comparison.table["not_ranked"].iloc[-1]
+    assert comparison.table["model"].tolist() == ["three", "one"]
+    assert np.isnan(comparison.table["se"][1])  # rows in another order cannot be paired
     assert pc.compare(list(fits.values())).best is comparison.best is fits["three"]
 
 

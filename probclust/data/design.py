@@ -101,7 +101,7 @@ def _standardise(table: Table, names: Sequence[Hashable]) -> Design:
     if not len(design.positions):
         return design
     # Over all input rows: a level that only rows without weight have is no fault of the design.
-    covariates = table.covariates if table.remarks.covariates is None else table.remarks.covariates
+    covariates: Any = table.covariates if table.remarks.covariates is None else table.remarks.covariates
     parts = [covariates[rows] for rows in chunks(len(covariates), len(design.positions))]
     design = design._replace(
         centre=sum(design.matrix(part, part)[1:].sum(axis=1) for part in parts) / len(covariates)

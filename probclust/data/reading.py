@@ -43,7 +43,7 @@ def copy_source(source: Source, remarks: Remarks = _NO_REMARKS, keep_empty_rows:
 
 def _table(kind: type[Table], buffer: Any, source: Source, remarks: Remarks, largest: float) -> Table:
     columns = source.names or tuple(range(source.shape[1]))
-    described = {"flat": source.flat, "codings": source.codings, "remarks": remarks}
+    described: dict[str, Any] = {"flat": source.flat, "codings": source.codings, "remarks": remarks}
     return kind(buffer, None, source.shape[0], columns, largest, source.index, **described)
 
 

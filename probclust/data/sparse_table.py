@@ -41,7 +41,12 @@ class SparseTable(Table):
             ]
             arrays[0][matrix.nnz :] = self.capacity
             starts: Any = matrix.indptr.astype(np.int64)
-            return SparseRows(starts, Entries(*arrays, shape=matrix.shape), room, max(int(lengths.max()), 1))
+            return SparseRows(
+                starts,
+                Entries(arrays[0], arrays[1], arrays[2], matrix.shape),
+                room,
+                max(int(lengths.max()), 1),
+            )
 
         rows = self.remember(("rows", size), lay_out)
         return Blocks.of(rows, self.frequency_buffer, self.context, self.n_rows, size)

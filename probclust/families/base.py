@@ -338,7 +338,11 @@ def closed_form(family: Family, table: Table, need: Need, k: int, within: Within
     """Components whose parameter step needs no gradients, if the family has them."""
     if need == "gradient":
         return None
-    if isinstance(family, BuiltIn) and is_built_in(family.prior, family.likelihood):
+    if (
+        isinstance(family, BuiltIn)
+        and is_built_in(family.prior, family.likelihood)
+        and not hasattr(family, "statistics")
+    ):
         components = family.tuned(table, need, k, within)
     else:
         from probclust.families.conjugate import Conjugates  # it loads NumPyro

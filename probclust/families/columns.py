@@ -82,7 +82,7 @@ class Columns(BuiltIn):
     families have a parameter of one name, each one's parameters end in its first column: `mean_age`.
     """
 
-    families: Mapping[Hashable, Family]
+    families: Mapping[Any, Family]
     parameters: tuple[tuple[str, ...], ...] | None = field(default=None, kw_only=True, repr=False)
     """Each family's, once it has been settled on data."""
     parts: Any = private()
@@ -112,7 +112,7 @@ class Columns(BuiltIn):
         """`reasons` say why other columns are not used."""
         if table.sparse:
             raise InputError("this model needs dense data, not a sparse matrix: pass data.toarray()")
-        used, coded, aside = set(), set(), dict(reasons or {})
+        used, coded, aside = set[Hashable](), set[Hashable](), dict(reasons or {})
         for names, family in resolve_names(self.families, table).items():
             if getattr(family, "takes_levels", False):
                 coded.update(names)
@@ -143,7 +143,7 @@ class Columns(BuiltIn):
             part = table.part(_positions(names, table))
             families[part.columns] = settled = family.settled_on(part)
             parameters.append(_parameter_names(settled, part))
-        return replace(self, families=families, parameters=tuple(parameters))  # type: ignore[arg-type]
+        return replace(self, families=families, parameters=tuple(parameters))
 
     def parts_for(self, table: Table) -> list[Part]:
         assert self.parameters is not None
@@ -154,7 +154,7 @@ class Columns(BuiltIn):
                 _positions(columns, table),
                 f"_{columns[0]}" * any(uses[name] > 1 for name in own),
                 own,
-            )  # type: ignore[index]
+            )
             for (columns, family), own in zip(self.families.items(), self.parameters, strict=True)
         ]
 
@@ -219,7 +219,7 @@ class Columns(BuiltIn):
         return self._init
 
     def _init(self, data: np.ndarray, covariates: Any = None) -> dict[str, Any]:
-        rows, start = data.reshape(len(data), -1), {}
+        rows, start = data.reshape(len(data), -1), dict[str, Any]()
         for part in (part for part in self.parts if part.names):
             own = call_with_covariates(
                 part.family.init, rows[:, part.positions], covariates, self.covariate_layout

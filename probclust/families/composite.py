@@ -87,7 +87,7 @@ class Composite(Components):
 
     def summarise(self, params: Any, sizes: Array, sums: Any) -> Any:
         return tuple(
-            self.widen(i, part.summarise(*self.narrow(i, (params[i], sizes)), sums[i]))
+            self.widen(i, part.summarise(self.narrow(i, params[i]), self.narrow(i, sizes), sums[i]))
             for i, part in enumerate(self.parts)
         )
 
@@ -118,7 +118,12 @@ class Composite(Components):
 
     def flaw(self, params: Any, sizes: np.ndarray, statistics: Any, table: Table) -> str:
         flaws = (
-            part.flaw(*self.narrow(i, (params[i], sizes, statistics[i])), self.table_for(i, table))
+            part.flaw(
+                self.narrow(i, params[i]),
+                self.narrow(i, sizes),
+                self.narrow(i, statistics[i]),
+                self.table_for(i, table),
+            )
             for i, part in enumerate(self.parts)
         )
         return next(filter(None, flaws), "")

@@ -44,7 +44,7 @@ class Counts(Exponential):
         cls, exists: np.ndarray, concentration: float = 1, need: Need = "likelihood", **fields: Any
     ) -> Any:
         prior = exists * float(1 if need == "likelihood" else concentration)
-        return cls(**(UNBOUND | {"unit": np.float64(1)} | fields), prior=prior)
+        return cls(**{**UNBOUND, "unit": np.float64(1), **fields}, prior=prior)
 
     @property
     def rugged(self) -> bool:

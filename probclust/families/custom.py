@@ -65,7 +65,7 @@ class CustomClusters(OpaqueClusters):
         )
         return found[0]
 
-    def expect_gaps(self, shares: np.ndarray, values: np.ndarray, covariates: Any) -> np.ndarray:
+    def expect_gaps(self, shares: np.ndarray, values: np.ndarray, covariates: Any) -> Any:
         if not self._is_normal:
             return super().expect_gaps(shares, values, covariates)
         clusters = zip(

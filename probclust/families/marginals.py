@@ -40,7 +40,7 @@ def unsummable(distribution: Any) -> list[tuple[str, np.ndarray]]:
     return [(type(inner).__name__, np.arange(math.prod(distribution.shape())))]
 
 
-def log_density(distribution: Any, row: Array, gaps: bool) -> Array:
+def log_density(distribution: Any, row: Array, gaps: bool) -> Any:
     """Minus infinity outside the support."""
     if hasattr(distribution, "parts"):
         return sum(log_density(part, row[positions], gaps) for part, positions in distribution.parts)

@@ -22,7 +22,7 @@ from probclust.families.special import is_count, log_gamma, log_multinomial, nam
 from probclust.runtime import pytree
 
 
-def _totals(values: Any) -> np.ndarray:
+def _totals(values: Any) -> Any:
     return (
         np.nansum(values, axis=1, dtype=np.float64) if isinstance(values, np.ndarray) else values.sum(axis=1)
     )
@@ -90,7 +90,7 @@ class Multinomial(BuiltIn):
             return replace(
                 components, base_term=table.remember("multinomial", lambda: mean_base(table, components.base))
             )
-        cells = table.values.copy()  # type: ignore[var-annotated]
+        cells: Any = table.values.copy()
         cells.data = log_gamma(cells.data + 1)
         copies = 1 if table.context.copies is None else table.context.copies[: table.n_rows]
         terms = (log_gamma(totals + 1) - cells.sum(axis=1)) * copies

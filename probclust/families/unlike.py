@@ -183,7 +183,7 @@ class UnlikeClusters(Clusters):
             lambda own, labels, given, rows: own.draw_gaps(labels, rows, given, rng),
         )
 
-    def expect_gaps(self, shares: np.ndarray, values: np.ndarray, covariates: Any) -> np.ndarray:
+    def expect_gaps(self, shares: np.ndarray, values: np.ndarray, covariates: Any) -> Any:
         return sum(
             own.expect_gaps(shares[:, members], values, covariates) for own, members, _ in self._kinds()
         )

@@ -1,6 +1,7 @@
 """Partitions to start runs from: fresh ones, and variations on a good one."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -82,7 +83,8 @@ def fresh_partitions(
 
     if k == 1:
         return [(np.zeros(table.n_rows, np.int32), count)]
-    return table.remember(("partitions", k, count, methods, seed, polish), draw)
+    key: Any = "partitions", k, count, methods, seed, polish
+    return table.remember(key, draw)
 
 
 def _partitions_by(

@@ -180,7 +180,9 @@ class MixtureStructure(Structure):
         objective = jnp.where(copies > 0, objective.astype(jnp.float64) * copies, 0).sum()
         if precision != jnp.float64:
             objective += jnp.where(counts > 0, counts * lost_in(params.log_weights, precision), 0).sum()
-        membership = self.membership and self.membership.sums(terms, counted, jnp.exp(log_weights) * copies)
+        membership: Any = self.membership and self.membership.sums(
+            terms, counted, jnp.exp(log_weights) * copies
+        )
         sums = MixtureSums(objective, counts, counts, None, membership)
         return responsibilities if groups is None else pick(responsibilities, groups, axis=1), sums
 

@@ -44,8 +44,9 @@ class _CentrePopulation(Population):
 
     def restored(self) -> tuple[Structure, Any]:
         means, k, one = self.params["mean"], self.shape[1], np.float64(1)
-        centre = np.median(means[0], axis=0)
-        scaling: Any = Scaling(centre, np.float64(np.median(np.abs(means[0] - centre)) or 1))
+        centre: Any = np.median(means[0], axis=0)
+        unit: Any = np.float64(np.median(np.abs(means[0] - centre)) or 1)
+        scaling = Scaling(centre, unit)
         centres = Centres(scaling, np.int32(k), one, one, k, single=False)
         scaled = scaling.rows(means, np.float64)
         return centres, CentreParams(scaled, np.array([centres.crowding(draw) for draw in scaled]))  # type: ignore[arg-type]

@@ -60,13 +60,14 @@ class Population:
         """A structure that scores rows, and its parameters for each draw."""
         draws, k = self.shape
         components, own = self.clusters.restored(draws * k)
+        named: Any = self.params
         with np.errstate(divide="ignore"):
-            params, membership = MixtureParams(np.log(self.params["weights"]), self._by_draw(own)), None  # type: ignore[arg-type]
+            params, membership = MixtureParams(np.log(named["weights"]), self._by_draw(own)), None
         if self.membership:
             membership = Membership(self._design, None, None)
             params = params._replace(
-                log_weights=self.params["membership"][..., 0], slopes=self.params["membership"][..., 1:]
-            )  # type: ignore[arg-type]
+                log_weights=named["membership"][..., 0], slopes=named["membership"][..., 1:]
+            )
         one = np.float64(1)
         return MixtureStructure(
             components, Dirichlet(one), np.int32(k), one, one, k, np.zeros(k, int), membership

@@ -134,7 +134,7 @@ def _read(file: Any, path: Path) -> dict[str, Any]:
         )
     try:
         with zipfile.ZipFile(file) as archive:
-            header = read_header(archive) if DOCUMENT in archive.namelist() else None
+            header: Any = read_header(archive) if DOCUMENT in archive.namelist() else None
             known = isinstance(header, dict) and header.get("format") == FORMAT
             if known and header["version"] <= VERSION:
                 return decode(header, archive, from_spec)
@@ -231,7 +231,7 @@ def _draws_record(draws: Draws, fit: Fit, count: int) -> dict[str, Any]:
 
 
 def _draws(record: Mapping[str, Any]) -> Draws:
-    return Draws(None, 1, *(record[name] for name in _DRAWS), described=record["scoring"])
+    return Draws(None, 1, **{name: record[name] for name in _DRAWS}, described=record["scoring"])
 
 
 def _layout_record(layout: Layout) -> dict[str, Any]:

@@ -131,7 +131,7 @@ class Fit(Summarised):
         """Under `Auto` and `Columns`, the family of each tuple of columns."""
         if not isinstance(family := getattr(self._settled, "family", None), Columns):
             raise NotAvailableError(f"only Auto and Columns have a family for each column, not {self.model}")
-        return dict(family.families)  # type: ignore[arg-type]
+        return dict(family.families)
 
     @cached_property
     def _measures(self) -> tuple[str, ...]:

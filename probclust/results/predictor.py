@@ -60,7 +60,12 @@ class Predictor:
                 fitted.description, {name: own[None] for name, own in params.items()}
             )
             structure, restored = population.restored()
-        defaults = {"shares": params["weights"], "history": np.zeros(0), "converged": True, "estimator": ""}
+        defaults: dict[str, Any] = {
+            "shares": params["weights"],
+            "history": np.zeros(0),
+            "converged": True,
+            "estimator": "",
+        }
         first = jax.tree.map(lambda leaf: leaf[0], restored)
         predictor = Predictor(Solution(structure, first, **(defaults | fields)), model, fitted)
         predictor.weights = params["weights"]
@@ -177,7 +182,8 @@ class Predictor:
             chances = np.where(context.known[:, None] >= 0, one_hot(context.known, self.solution.k), chances)
         result = np.empty((table.n_input_rows, *counted.shape[1:]), counted.dtype)
         with np.errstate(divide="ignore"):
-            result[apart] = 0 if output == "log_density" else outputs_of(np.log(chances.T), [output])[0]
+            prior = {"log_density": 0, "responsibilities": chances}
+            result[apart] = prior[output] if output in prior else outputs_of(np.log(chances.T), [output])[0]
         result[table.counted] = counted
         observed = np.ones(len(apart), bool) if table.sparse else ~np.isnan(table.uncounted).all(axis=1)
         if (groups := context.groups) is not None:

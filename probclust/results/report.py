@@ -44,7 +44,9 @@ def classification_table(table: Table, responsibilities: np.ndarray, normalize: 
         raise InputError(f"normalize must be 'label', 'cluster' or None, not {normalize!r}")
     shares, k = table.of_counted(responsibilities), responsibilities.shape[1]
     labels = shares.argmax(axis=1)
-    counts = np.column_stack([np.bincount(labels, column * table.label_weights, k) for column in shares.T])
+    counts: Any = np.column_stack(
+        [np.bincount(labels, column * table.label_weights, k) for column in shares.T]
+    )
     with np.errstate(invalid="ignore"):
         counts /= 1 if normalize is None else counts.sum(axis=int(normalize == "label"), keepdims=True)
     return pd.DataFrame(counts, pd.RangeIndex(k, name="label"), pd.RangeIndex(k, name="cluster"))
@@ -137,7 +139,7 @@ class _Outcomes:
         Weighting by the inverse of the classification errors comes to regressing on the responsibilities.
         """
         weighted = np.ascontiguousarray(shares.T) * weights
-        whole, means = quiet_product(weighted, shares), {}
+        whole, means = quiet_product(weighted, shares), Profile()
         for name, cells in self.columns.items():
             missing = np.flatnonzero(np.isnan(cells))
             gram, filled = whole - quiet_product(weighted[:, missing], shares[missing]), np.nan_to_num(cells)

@@ -52,9 +52,10 @@ def merging_path(responsibilities: np.ndarray, weights: np.ndarray) -> Iterator[
         overlap = removed / unseen if unseen > 0 else 1.0
         return overlap > OVERLAP, removed, overlap
 
-    segments, overlap = [(cluster,) for cluster in range(responsibilities.shape[1])], np.nan
+    segments: list[Members] = [(cluster,) for cluster in range(responsibilities.shape[1])]
+    overlap = np.nan
     while True:
-        segments.sort(key=lambda members: -measure(members)[1])  # type: ignore[arg-type]
+        segments.sort(key=lambda members: -measure(members)[1])
         yield Step(tuple(segments), sum(measure(members)[0] for members in segments), overlap)
         if len(segments) == 1:
             return
@@ -63,7 +64,7 @@ def merging_path(responsibilities: np.ndarray, weights: np.ndarray) -> Iterator[
         segments = [
             *(members for members in segments if members not in pair),
             tuple(sorted(pair[0] + pair[1])),
-        ]  # type: ignore[list-item]
+        ]
 
 
 def merge(fit: "Fit", k: int | None) -> "Segments":

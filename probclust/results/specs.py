@@ -32,7 +32,6 @@ from probclust.inference.em import EM
 from probclust.inference.gibbs import Gibbs
 from probclust.inference.nuts import NUTS
 from probclust.inference.vi import VI
-from probclust.models.base import Model
 from probclust.models.kmeans import KMeans
 from probclust.models.mixture import Mixture
 from probclust.models.unbounded import DirichletProcess, DPMeans
@@ -96,7 +95,7 @@ class _Absent(Components):
     def reading(self, *arguments: Any) -> Any:
         raise self.family.refusal()
 
-    width = row_cost = form = describe = reading
+    width = row_cost = form = describe = reading  # type: ignore[assignment]
 
 
 def to_spec(thing: Any) -> dict[str, Any]:
@@ -123,7 +122,7 @@ def from_spec(spec: Mapping[str, Any]) -> Any:
         import numpyro.distributions as dist
 
         return dist.Gamma(*(np.asarray(spec["arguments"][name]) for name in ("concentration", "rate")))
-    makers = _KNOWN | {
+    makers: dict[str, Any] = _KNOWN | {
         "custom family": AbsentFamily,
         "custom engine": AbsentEngine,
         "text": lambda text: text,
@@ -131,9 +130,9 @@ def from_spec(spec: Mapping[str, Any]) -> Any:
     return makers[spec["type"]](**spec["arguments"])
 
 
-def with_code_of(saved: Model, given: Any) -> Model:
+def with_code_of(saved: Any, given: Any) -> Any:
     """The saved model, with the user's own families taken from the `given` one."""
-    if type(given) is not type(saved) or given.most_clusters != saved.most_clusters:
+    if type(given).__name__ != type(saved).__name__ or given.most_clusters != saved.most_clusters:
         raise InputError(f"model is {given}, but the file holds a fit of {saved}")
     if not isinstance(saved, Mixture | DirichletProcess):
         return saved
@@ -159,4 +158,4 @@ def _graft(saved: Family, given: Any) -> Family:
 
     return replace(
         saved, families={names: _graft(own, family_of(names[0])) for names, own in saved.families.items()}
-    )  # type: ignore[index]
+    )

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -87,12 +86,14 @@ def ppc(
 
     def of_draw(number: int) -> tuple[Values, Values]:
         predictor = source(number)
-        own = _measure(chosen, view(replace(table), predictor)) if bayesian and needs_fit else observed
+        own = _measure(chosen, view(table, predictor)) if bayesian and needs_fit else observed
         return own, _measure(chosen, view(simulate(predictor.population, table, seed, number), predictor))
 
     def of_refit(pair: tuple[Table, Solution | None]) -> tuple[Values, Values] | None:
         rows, solution = pair
-        return solution and (observed, _measure(chosen, view(rows, Predictor(solution, fit._settled, table))))
+        if solution is None:
+            return None
+        return observed, _measure(chosen, view(rows, Predictor(solution, fit._settled, table)))
 
     results: list[Any] = []
     with scope(), Progress(progress, "ppc", "replicate", replicates) as bar:
@@ -203,9 +204,8 @@ def _read_statistics(statistics: Any, layout: Layout, most_arguments: int) -> di
                 raise InputError(f"statistic {name!r} must give one finite number, not {value!r}{advice}")
             return value
 
-        return Statistic(
-            measure, *(f"the data's {name} is {side} than the model gives" for side in ("higher", "lower"))
-        )
+        high, low = (f"the data's {name} is {side} than the model gives" for side in ("higher", "lower"))
+        return Statistic(measure, high, low)
 
     return {name: wrapped(name, function) for name, function in statistics.items()}
 

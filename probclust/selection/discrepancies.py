@@ -128,6 +128,14 @@ class View:
     def standard(self) -> np.ndarray:
         return self.residuals / np.sqrt(self.variances + 1e-300)[..., None]
 
+    @cached_property
+    def normal_scores(self) -> Any:
+        return self.fit._predictor.population.clusters.normal_scores(self.table.dense(self.plan.rows))
+
+    @cached_property
+    def association(self) -> np.ndarray:
+        return _association(self)
+
     def pooled(self, per_cluster: np.ndarray) -> np.ndarray:
         return (per_cluster * self.sizes).sum(axis=0) / self.sizes.sum(axis=0)
 
@@ -161,53 +169,37 @@ def _multimodality(view: View, chosen: np.ndarray) -> np.ndarray:
     return total / count
 
 
-def _normal_scores(view: View) -> np.ndarray | None:
-    clusters = view.fit._predictor.population.clusters
-    return view.table.remember(
-        ("scores", id(view.fit), view), lambda: clusters.normal_scores(view.table.dense(view.plan.rows))
-    )
-
-
 def _residual_misfit(view: View) -> float:
     """How far the Mahalanobis distances in each cluster are from the mean and the spread that they should have."""
-    scores: Any = _normal_scores(view)
-    shares, scores = view.shares * ~np.isnan(scores), np.nan_to_num(scores)
+    shares, scores = view.shares * ~np.isnan(view.normal_scores), np.nan_to_num(view.normal_scores)
     sizes = shares.sum(axis=1) + 1e-300
     means, squares = ((shares * scores**power).sum(axis=1) / sizes for power in (1, 2))
     return float(np.sqrt(sizes @ (means**2 + (squares - means**2 - 1) ** 2 / 2)))
 
 
 def _largest_residual(view: View) -> float:
-    scores: Any = _normal_scores(view)
-    return float(
-        np.fmax.reduce(np.take_along_axis(scores, view.shares.argmax(axis=0)[None], 0)[0], initial=0)
-    )
+    own = np.take_along_axis(view.normal_scores, view.shares.argmax(axis=0)[None], 0)[0]
+    return float(np.fmax.reduce(own, initial=0))
 
 
 def _association(view: View) -> np.ndarray:
     """For each pair of columns, the root of the summed squares of their correlations within clusters."""
-
-    def compute() -> np.ndarray:
-        levels = np.minimum(view.plan.levels, _MOST_LEVELS)
-        owners = np.repeat(np.arange(len(levels)), np.maximum(levels, 1))
-        codes = np.arange(len(owners)) - np.searchsorted(owners, owners)
-        coded, observed = levels[owners] > 0, view.observed[owners]
-        indicators = (view.columns[owners[coded]] == codes[coded, None]) * 1.0
-        products, deviations = np.zeros((len(owners), len(owners))), np.empty(observed.shape)
-        for cluster, shares in enumerate(view.shares):
-            if not coded.all():
-                deviations[~coded] = view.standard[cluster, owners[~coded]]
-            means = np.einsum("fn,n->f", indicators, shares) / view.sizes[cluster, owners[coded]]
-            deviations[coded] = (indicators - means[:, None]) * observed[coded]
-            products += quiet_product(deviations * shares, deviations.T.copy())
-        scale = np.sqrt(np.diag(products)) + 1e-3 * np.sqrt(view.weights.sum()) * coded + 1e-150
-        starts = np.searchsorted(owners, np.arange(len(levels)))
-        squares = np.add.reduceat(
-            np.add.reduceat((products / scale / scale[:, None]) ** 2, starts, 0), starts, 1
-        )
-        return np.sqrt(squares[np.triu_indices(len(levels), 1)])
-
-    return view.table.remember(("association", view), compute)
+    levels = np.clip(view.plan.levels, 1, _MOST_LEVELS)
+    owners, starts = np.repeat(np.arange(len(levels)), levels), np.cumsum(levels) - levels
+    coded = view.plan.levels[owners] > 0
+    items, codes = owners[coded], (np.arange(len(owners)) - starts[owners])[coded]
+    indicators = (view.columns[items] == codes[:, None]) * 1.0
+    products, deviations = np.zeros((len(owners), len(owners))), np.empty((len(owners), len(view.weights)))
+    for cluster, shares in enumerate(view.shares):
+        if not coded.all():
+            deviations[~coded] = view.standard[cluster, owners[~coded]]
+        means = np.einsum("fn,n->f", indicators, shares) / view.sizes[cluster, items]
+        deviations[coded] = (indicators - means[:, None]) * view.observed[items]
+        products += quiet_product(deviations * shares, deviations.T.copy())
+    # A level that clusters all but determine has too little variance left to be divided by.
+    scale = np.sqrt(np.diag(products) + coded + 1e-300)
+    squares = np.add.reduceat(np.add.reduceat((products / scale / scale[:, None]) ** 2, starts, 0), starts, 1)
+    return np.sqrt(squares[np.triu_indices(len(levels), 1)])
 
 
 def _deviance(view: View) -> float:
@@ -244,11 +236,11 @@ def default_statistics(fit: Fit, plan: Plan) -> dict[str, Statistic]:
     counts = numbers & ~continuous & (np.fmax.reduce(view.columns, axis=1) > 1)
     chosen: dict[str, Statistic] = {}
 
-    def by_column(name: str, columns: np.ndarray, measure: Callable[[View], np.ndarray], *words: str) -> None:
+    def by_column(
+        name: str, columns: np.ndarray, measure: Callable[[View], Any], high: str, low: str = ""
+    ) -> None:
         if columns.any():
-            chosen[name] = Statistic(lambda view: measure(view)[columns], *words)._replace(
-                where=plan.named(columns)
-            )
+            chosen[name] = Statistic(lambda view: measure(view)[columns], high, low, plan.named(columns))
 
     by_column("skewness", continuous, _skewness, "{} is more skewed within clusters than the model allows")
     by_column(
@@ -258,7 +250,7 @@ def default_statistics(fit: Fit, plan: Plan) -> dict[str, Statistic]:
         words = "clusters fall into separate groups along {}: there may be more of them"
         where = (*plan.named(continuous), "their main axes")
         chosen["multimodality"] = Statistic(lambda view: _multimodality(view, continuous), words, where=where)
-    if not table.sparse and _normal_scores(view) is not None:
+    if not table.sparse and view.normal_scores is not None:
         words = "the Mahalanobis distances within clusters do not have the model's distribution"
         chosen["mahalanobis"] = Statistic(_residual_misfit, words)
         chosen["largest residual"] = Statistic(
@@ -302,19 +294,15 @@ def default_statistics(fit: Fit, plan: Plan) -> dict[str, Statistic]:
             for i, j in zip(*np.triu_indices(len(plan.names), 1), strict=True)
         )
         words = "{} are more related within clusters than the model allows: there may be more clusters"
-        chosen["association"] = Statistic(_association, words, where=pairs)
+        chosen["association"] = Statistic(lambda view: view.association, words, where=pairs)
         if len(pairs) > 1:
             chosen["overall association"] = Statistic(
-                lambda view: np.linalg.norm(_association(view)), words.format("the columns")
+                lambda view: np.linalg.norm(view.association), words.format("the columns")
             )
-    if set(fit._measures) == {"count"} and table.covariates is None and not table.sparse:
-        if 2 * len(find_distinct(table.values[plan.rows])[0]) <= len(view.weights):
-            chosen["G2"] = Statistic(
-                _deviance, "the counts of the response patterns are far from the model's"
-            )
-    if not chosen:
-        return marginal_statistics(plan)
-    return chosen
+    tabular = set(fit._measures) == {"count"} and table.covariates is None and not table.sparse
+    if tabular and 2 * len(find_distinct(table.values[plan.rows])[0]) <= len(view.weights):
+        chosen["G2"] = Statistic(_deviance, "the counts of the response patterns are far from the model's")
+    return chosen or marginal_statistics(plan)
 
 
 def marginal_statistics(plan: Plan) -> dict[str, Statistic]:
@@ -323,11 +311,11 @@ def marginal_statistics(plan: Plan) -> dict[str, Statistic]:
     def deviation(view: View) -> np.ndarray:
         return np.log(view.average(np.abs(view.columns - view.average(view.columns)[:, None])) + 1e-300)
 
-    def words(feature: str) -> list[str]:
-        return [f"the {feature} of {{}} is {side} than the model gives" for side in ("higher", "lower")]
+    def statistic(measure: Callable[[View], Any], feature: str) -> Statistic:
+        high, low = (f"the {feature} of {{}} is {side} than the model gives" for side in ("higher", "lower"))
+        return Statistic(measure, high, low, tuple(plan.names))
 
-    everywhere = tuple(plan.names)
     return {
-        "mean": Statistic(lambda view: view.average(view.columns), *words("mean"))._replace(where=everywhere),
-        "log spread": Statistic(deviation, *words("spread"))._replace(where=everywhere),
+        "mean": statistic(lambda view: view.average(view.columns), "mean"),
+        "log spread": statistic(deviation, "spread"),
     }

@@ -27,27 +27,22 @@ class Pointwise(NamedTuple):
     """The largest, among the rows that were not refitted."""
 
 
-def _without(fit: Fit, frequencies: np.ndarray, seed: int) -> tuple[np.ndarray, Table]:
+def _without(fit: Fit, frequencies: np.ndarray, seed: int) -> np.ndarray:
     """Every row's log density under the same model and engine, fitted with other frequencies."""
     table = fit._table
     training = table.reweighted(frequencies)
     prepared = Prepared(fit._settled, training, fit._layout)
     refit = fit_prepared(fit.model, prepared, fit.engine, seed, None, Progress(False), fit._room)
-    return refit._predictor.scores(_without_unseen(table, training), "log_density")[0], training
+    return refit._predictor.scores(_without_unseen(table, training), "log_density")[0]
 
 
 def _without_unseen(table: Table, training: Table) -> Table:
     """With a gap for each level that the training rows lack. Under maximum likelihood it is impossible."""
-    values = table.values
-    for position, name in enumerate(table.columns):
-        if (
-            name in table.codings
-            and not (seen := np.isin(values[:, position], training.values[:, position])).all()
-        ):
-            if not (seen | np.isnan(values[:, position])).all():
-                values = values.copy() if values is table.values or not values.flags.writeable else values
-                values[~seen, position] = np.nan
-    return table.with_values(values) if table.codings and values.flags.writeable else table
+    coded = [position for position, name in enumerate(table.columns) if name in table.codings]
+    values = np.array(table.values) if coded else table.values
+    for position in coded:
+        values[~np.isin(values[:, position], training.values[:, position]), position] = np.nan
+    return table.with_values(values) if coded else table
 
 
 def _frequencies(table: Table) -> np.ndarray:
@@ -75,7 +70,7 @@ def cross_validated(fit: Fit, folds: int, seed: int) -> Pointwise:
 
     def score(fold: np.ndarray) -> np.ndarray:
         try:
-            return np.where(fold > 0, _without(fit, counts - fold, seed)[0], 0) * fold
+            return np.where(fold > 0, _without(fit, counts - fold, seed), 0) * fold
         except InputError as error:
             raise InputError(f"a fold could not be fitted: {error}") from None
 
@@ -111,7 +106,7 @@ def leave_one_out(fit: Fit, seed: int) -> Pointwise:
                 unit_of == unit, np.minimum(counts, 1) if table.context.groups is None else counts, 0
             )
             log_densities[unit], shapes[unit] = (
-                _without(fit, counts - left_out, seed)[0][units[unit]],
+                _without(fit, counts - left_out, seed)[units[unit]],
                 -np.inf,
             )
     return Pointwise(log_densities[unit_of], float(shapes.max()))

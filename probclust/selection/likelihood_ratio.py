@@ -40,10 +40,15 @@ class RatioTest(Summarised):
     _models: tuple[str, str]
 
     def summary(self) -> str:
-        return (
+        lines = [
             f"{self._models[0]} against {self._models[1]}: likelihood ratio {self.statistic:.2f}, "
             f"p = {self.p_value:.3g} from {len(self.replicates)} replicates of the first"
-        )
+        ]
+        if abs(self.statistic - self.matched) > 0.5:
+            lines.append(
+                f"The p-value is for {self.matched:.2f}, which the replicates' search finds in the data."
+            )
+        return "\n".join(lines)
 
 
 def lrt(
@@ -131,7 +136,7 @@ class _Ratios:
         others = own
         if self.tables[0].covariate_layout is not self.tables[1].covariate_layout:
             others = self.large.prepared([self.tables[1].with_buffer_of(table) for table in tables])
-        scored = [
+        scored: list[Any] = [
             found and score_rows(found.structure, found.params, table, "log_density", "labels")
             for found, table in zip(smalls, own, strict=True)
         ]

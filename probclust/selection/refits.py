@@ -1,8 +1,7 @@
 """What `elbow`, `gap` and `stability` share: one model at several k, fitted through `pc.fit`."""
 
-import html
 import inspect
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -20,7 +19,7 @@ from probclust.metrics.internal import scatter
 from probclust.metrics.labels import NOISE
 from probclust.models.kmeans import KMeans
 from probclust.results.fit import Fit
-from probclust.results.summary import text_table
+from probclust.results.summary import Summarised, text_table
 from probclust.runtime import parallel_map
 
 DEFAULT_K = range(1, 10)
@@ -116,7 +115,7 @@ def inertia_curve(fits: Mapping[int, Fit], points: Callable[[], np.ndarray], wei
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Choice(ABC):
+class Choice(Summarised):
     """A number of clusters, and the evidence for it."""
 
     k: int
@@ -148,9 +147,3 @@ class Choice(ABC):
         ]
         reasons = [f"Not fitted: k = {k}: {reason}" for k, reason in sorted(self._not_fitted.items())]
         return "\n".join([self._verdict(), text_table([*self._table, ""], rows), *reasons])
-
-    def __repr__(self) -> str:
-        return self.summary()
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(self.summary())}</pre>"

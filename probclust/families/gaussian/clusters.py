@@ -46,16 +46,21 @@ class GaussianClusters(Clusters):
     matrix_name = "covariance"
 
     @cached_property
-    def _matrices(self) -> np.ndarray:
+    def _matrices(self) -> Any:
         """Only the diagonals, if there is nothing else."""
         matrices = self.params[self.matrix_name]
         return np.diagonal(matrices, axis1=1, axis2=2).copy() if is_diagonal(matrices) else matrices
 
     def restored(self, count: int) -> tuple[Any, Any]:
+        whitener: Any
+        pivots: Any
         mean, matrices, d = self.params["mean"], self._matrices, self.table.n_columns
         diagonal = matrices.ndim == 2
-        unit = np.sqrt(np.median(matrices if diagonal else np.diagonal(matrices, axis1=1, axis2=2), axis=0))
-        scaling: Any = Scaling(np.median(mean, axis=0), unit)
+        unit: Any = np.sqrt(
+            np.median(matrices if diagonal else np.diagonal(matrices, axis1=1, axis2=2), axis=0)
+        )
+        centre: Any = np.median(mean, axis=0)
+        scaling = Scaling(centre, unit)
         code = "VVI" if diagonal else "VVV"
         components = Gaussians(
             np.int32(CODES.index(code)),
@@ -105,7 +110,7 @@ class GaussianClusters(Clusters):
     def _degrees(self) -> Any:
         return np.inf
 
-    def expect_gaps(self, shares: np.ndarray, values: np.ndarray, covariates: Any) -> np.ndarray:
+    def expect_gaps(self, shares: np.ndarray, values: np.ndarray, covariates: Any) -> Any:
         clusters = zip(shares.T, self.params["mean"], self._matrices, strict=True)
         return sum(share[:, None] * regress(mean, matrix, values)[0] for share, mean, matrix in clusters)
 

@@ -1,0 +1,142 @@
+"""Scores, their standard errors and weights, and what may be compared with what."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse, stats
+from scipy.special import softmax
+from support import blobs, customers
+
+import probclust as pc
+
+X = blobs()[100:]
+COUNTS = np.random.default_rng(0).poisson(np.repeat([2, 9], 40))
+GIBBS = pc.Gibbs(2, 100, 1000)
+
+
+@pytest.mark.parametrize(
+    ("engine", "by"), [(None, "bic"), (pc.VI(), "elbo"), (GIBBS, "loo")], ids=["EM", "VI", "Gibbs"]
+)
+def test_auto_picks_the_sound_score_and_says_so(engine, by):
+    selection = pc.select(pc.GMM, X, k=[1, 2, 3], engine=engine)
+    assert selection.by == by and f"{by.upper()} was chosen" in selection.summary()
+    assert selection.best.k == 2 and not selection.at_edge
+    assert selection.table["weight"].sum() == pytest.approx(1)
+    assert selection.table.set_index("k")["delta"][1] > 5 * selection.table.set_index("k")["se"][1] > 0
+    assert by == "loo" or selection.table[by][0] == getattr(selection.best, by)
+
+
+def test_standard_errors_and_weights():
+    times = np.arange(200) % 3 + 1
+    fits = [pc.fit(pc.GMM(2, name), X, frequencies=times) for name in ("tied", "full")]
+    table = pc.compare(fits).table
+    differences = np.repeat(fits[0].log_density(X) - fits[1].log_density(X), times)
+    assert table["se"].tolist() == pytest.approx([0, 2 * differences.std() * len(differences) ** 0.5])
+    assert table["weight"].to_numpy() == pytest.approx(softmax(-table["bic"].to_numpy() / 2))
+
+
+def test_cross_validation_is_the_held_out_density():
+    x = X[:12, 0]
+    others = [np.delete(x, row) for row in range(12)]
+    exact = sum(
+        stats.norm(rest.mean(), rest.std()).logpdf(value) for value, rest in zip(x, others, strict=True)
+    )
+    assert pc.compare([pc.fit(pc.GMM(1), x)], "cv", folds=12).table["cv"][0] == pytest.approx(exact)
+
+
+def test_folds_keep_groups_whole():
+    """Split up, the copies of each row would predict each other and reward many clusters."""
+    x, groups = np.repeat(X[50:56, 0], 5), np.repeat(np.arange(6), 5)
+    rests = [x[groups != group] for group in range(6)]
+    exact = sum(
+        stats.norm(rest.mean(), rest.std()).logpdf(x[groups == g]).sum() for g, rest in enumerate(rests)
+    )
+    assert pc.compare([pc.fit(pc.GMM(1), x, groups=groups)], "cv").table["cv"][0] == pytest.approx(exact)
+
+
+def test_cross_validation_compares_engines_tables_and_sparse_rows():
+    table = pc.compare({"EM": pc.fit(pc.GMM(2), X), "VI": pc.fit(pc.GMM(2), X, pc.VI())}, "cv", folds=4).table
+    assert table["delta"].max() < 3
+    frame = customers(200)[0]
+    frame.loc["c3", "plan"] = "unique"
+    selection = pc.select(lambda k: pc.Mixture(pc.Auto(), k), frame, k=[1, 2], by="cv", folds=4)
+    assert selection.best.k == 2 and selection.table["cv"][0] > selection.best.log_likelihood - 45
+    rows = np.random.default_rng(0).multinomial(20, np.repeat([[0.5, 0.3, 0.2], [0.1, 0.3, 0.6]], 50, axis=0))
+    dense, same = (
+        pc.select(lambda k: pc.Mixture(pc.Multinomial(), k), data, k=[1, 2], by="cv", folds=3)
+        for data in (rows, sparse.csr_array(rows))
+    )
+    assert same.table["cv"].to_numpy() == pytest.approx(dense.table["cv"].to_numpy(), abs=1e-2)
+
+
+@pytest.mark.quick
+def test_loo_agrees_with_exact_refits():
+    x = np.array([-0.9, -0.4, -0.1, 0.2, 0.3, 0.8, 1.1, 4.2, 4.6, 5.1, 5.3, 6.0, 2.4])
+    model = pc.Mixture(pc.Gaussian(prior_mean=2, prior_strength=0.05, prior_degrees=4, prior_scale=1.5), 2)
+    engine = pc.Gibbs(2, 200, 5000)
+    exact = sum(
+        pc.fit(model, np.delete(x, row), engine).log_density(x[row : row + 1])[0] for row in range(len(x))
+    )
+    fit = pc.fit(model, x, engine)
+    table = pc.compare([fit]).table
+    assert table["loo"][0] == pytest.approx(exact, abs=0.3)
+    assert table["pareto_k"][0] <= 0.7 and fit.log_likelihood > exact + 2
+
+
+def test_loo_refits_a_row_that_importance_sampling_cannot_reach():
+    import numpyro.distributions as dist
+
+    counts = np.array([0, 1, 0, 2, 1, 60])
+    shapes = 1 + counts.sum() - counts
+    exact = stats.nbinom(shapes, 6 / 7).logpmf(counts).sum()
+    fit = pc.fit(pc.Mixture(pc.Poisson(dist.Gamma(1, 1)), 1), counts, GIBBS)
+    # A refit's own average over draws falls short this far out, but by much less than no refit does.
+    assert abs(pc.compare([fit]).table["loo"][0] - exact) < 0.5 * abs(fit.log_likelihood - exact)
+
+
+def test_a_winner_at_the_edge_is_flagged():
+    assert pc.select(pc.GMM, X, k=[1, 2]).at_edge == {"k": 2}
+    assert "k = 2 is at the edge" in pc.select(pc.GMM, X, k=[2, 3]).summary()
+    assert not pc.select(pc.GMM, X[50:], k=[1, 2]).at_edge
+
+
+def test_one_failed_fit_does_not_end_a_sweep():
+    class Fragile(pc.EM):
+        def solve(self, problem):
+            return 1 / 0 if problem.model.k == 3 else super().solve(problem)
+
+    selection = pc.select(pc.GMM, X, k=[1, 2, 3], engine=Fragile())
+    assert selection.best.k == 2 and "ZeroDivisionError" in selection.table["not_ranked"].iloc[-1]
+
+
+def test_families_of_one_measure_are_compared():
+    shifted = COUNTS + 1
+    families = {
+        "poisson": pc.Poisson(),
+        "nb": pc.NegativeBinomial(),
+        "levels": pc.Categorical(),
+        "normal": pc.Gaussian(),
+    }
+    selection = pc.select(lambda family: pc.Mixture(families[family], 1), shifted, family=list(families))
+    table = selection.table.set_index("family")
+    assert table.index[0] == "nb" and table["bic"].notna().sum() == 3
+    assert "a density" in table["not_ranked"]["normal"]
+
+
+@pytest.mark.parametrize(
+    ("other", "by", "cause"),
+    [
+        (lambda: pc.fit(pc.GMM(2), X, pc.VI()), "auto", "unlike estimators.*by='cv'"),
+        (lambda: pc.fit(pc.GMM(2), X, pc.EM(hard=True)), "bic", "hard EM"),
+        (lambda: pc.fit(pc.KMeans(2), X), "auto", "no likelihood"),
+        (lambda: pc.fit(pc.GMM(1), X), "elbo", "no ELBO"),
+        (lambda: pc.fit(pc.GMM(1), X), "loo", "no posterior"),
+        (lambda: pc.fit(pc.GMM(2), np.log(X + 5)), "cv", "other values"),
+        (lambda: pc.fit(pc.GMM(2), X, sampling_weights=np.arange(200) + 1), "auto", "weights"),
+        (lambda: pc.fit(pc.GMM(2), X, known_labels=pd.Series([0] + [None] * 199)), "auto", "known labels"),
+        (lambda: pc.fit(pc.Mixture(pc.VonMisesFisher(), 2), X), "auto", "directions"),
+    ],
+)
+def test_unlike_scores_are_refused(other, by, cause):
+    with pytest.raises(pc.InputError, match=cause):
+        pc.compare([pc.fit(pc.GMM(2), X), other()], by)
