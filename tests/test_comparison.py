@@ -1,6 +1,7 @@
 """Scores, their standard errors and weights, and what may be compared with what."""
 
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from scipy import sparse, stats
@@ -83,15 +84,14 @@ def test_loo_agrees_with_exact_refits():
     assert table["pareto_k"][0] <= 0.7 and fit.log_likelihood > exact + 2
 
 
-def test_loo_refits_a_row_that_importance_sampling_cannot_reach():
-    import numpyro.distributions as dist
-
-    counts = np.array([0, 1, 0, 2, 1, 60])
-    shapes = 1 + counts.sum() - counts
-    exact = stats.nbinom(shapes, 6 / 7).logpmf(counts).sum()
-    fit = pc.fit(pc.Mixture(pc.Poisson(dist.Gamma(1, 1)), 1), counts, GIBBS)
-    # A refit's own average over draws falls short this far out, but by much less than no refit does.
-    assert abs(pc.compare([fit]).table["loo"][0] - exact) < 0.5 * abs(fit.log_likelihood - exact)
+def test_loo_refits_a_row_that_importance_sampling_cannot_reach(monkeypatch):
+    counts = np.array([0, 1, 0, 14])
+    exact = stats.nbinom(1 + counts.sum() - counts, 4 / 5).logpmf(counts).sum()
+    fit = pc.fit(pc.Mixture(pc.Poisson(dist.Gamma(1, 1)), 1), counts, pc.Gibbs(2, 100, 1000))
+    assert pc.compare([fit]).table["loo"][0] == pytest.approx(exact, abs=1.5)
+    monkeypatch.setattr("probclust.selection.held_out._MOST_REFITS", 0)
+    unaided = pc.compare([fit])
+    assert unaided.table["pareto_k"][0] > 0.7 and "unreliable" in unaided.summary()
 
 
 def test_a_winner_at_the_edge_is_flagged():

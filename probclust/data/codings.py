@@ -61,16 +61,20 @@ def encode(series: Any, inferred: str) -> tuple[np.ndarray, Coding]:
     return renumbered[codes], coding_of(kind, levels[order])
 
 
-def encode_present(cells: np.ndarray, coding: Coding | None) -> tuple[np.ndarray, Coding]:
-    """The distinct cells of a column in rising order, and the coding that has a level for each."""
+def distinct(cells: np.ndarray) -> np.ndarray:
+    """In rising order, without NaN."""
     import pandas as pd
 
     present = np.sort(pd.unique(cells))
-    present = present[~np.isnan(present)]
+    return present[~np.isnan(present)]
+
+
+def coding_for(present: np.ndarray, coding: Coding | None) -> Coding:
+    """One with a level for each of the distinct cells of a column, which may be coded already."""
     if coding is not None:
-        return present, coding_of(coding.kind, coding.decode(present))
+        return coding_of(coding.kind, coding.decode(present))
     whole = (present == present.round()).all() and np.abs(present).max(initial=0) < 2**53
-    return present, coding_of("number", present.astype(np.int64 if whole else np.float64))
+    return coding_of("number", present.astype(np.int64 if whole else np.float64))
 
 
 def positions_in(levels: np.ndarray, cells: np.ndarray) -> np.ndarray:

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from probclust.data.blocks import padded
-from probclust.data.codings import Coding, encode_present, positions_in
+from probclust.data.blocks import allocate, padded, seal
+from probclust.data.codings import Coding, coding_for, distinct, positions_in
 from probclust.data.sources import Source, describe_row, is_pandas, name_columns, open_source, require_columns
 from probclust.data.table import Table
 from probclust.errors import InputError
+from probclust.runtime import parallel_map
 
 _LISTED_LEVELS = 10
 
@@ -87,7 +88,7 @@ class Layout:
         buffer = padded(table.all_rows())
         for position in coded:
             cells, name = buffer[: table.n_input_rows, position], table.columns[position]
-            present, own = encode_present(cells, table.codings.get(name))
+            own = coding_for(present := distinct(cells), table.codings.get(name))
             labels = fitted[position].labels  # type: ignore[union-attr]
             codes = {label: code for code, label in enumerate(labels)}
             if unseen := [label not in codes for label in own.labels].count(True):
@@ -143,7 +144,11 @@ def require_numbers(table: Table, names: Sequence[Hashable] | None = None) -> No
 
 
 def require_values(table: Table) -> None:
-    if table.gaps and (empty := np.isnan(table.values).all(axis=0)).any():
+    if (
+        table.gaps
+        and np.isnan(table.values[:64]).all(axis=0).any()
+        and (empty := np.isnan(table.values).all(axis=0)).any()
+    ):
         raise InputError(f"column {table.columns[empty.argmax()]!r} has no values: every cell is missing")
 
 
@@ -158,6 +163,35 @@ def numeric_columns(table: Table, sparse: bool = False) -> tuple[Table, Layout]:
     return table, Layout.whole(table)
 
 
+def distinct_cells(table: Table, position: int) -> np.ndarray:
+    """A column's values among the rows that count, in rising order."""
+    small = table.remember("small codes", lambda: _small_codes(table))
+    return (
+        np.flatnonzero(small[position]) * 1.0
+        if small[position].any()
+        else distinct(table.values[:, position])
+    )
+
+
+def _small_codes(table: Table) -> np.ndarray:
+    """Columns x 64: which values occur, for the columns that hold only whole numbers from 0 to 63.
+
+    That is most categorical columns, and one pass over the rows finds it for all of them.
+    """
+
+    def scan(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        cells = table.buffer[rows]
+        with np.errstate(invalid="ignore"):
+            codes = cells.astype(np.uint8)
+        fits = (codes == cells) & (codes < 64)
+        bits = np.bitwise_or.reduce(np.left_shift(fits, codes, dtype=np.uint64), axis=0)
+        return bits, (fits | np.isnan(cells) if table.gaps else fits).all(axis=0)
+
+    bits, fits = zip(*parallel_map(scan, list(table.chunks())), strict=True)
+    present = np.bitwise_or.reduce(bits)[:, None] >> np.arange(64, dtype=np.uint64) & np.uint64(1)
+    return (present > 0) & np.all(fits, axis=0)[:, None]
+
+
 def coded_columns(table: Table, names: frozenset[Hashable] | None = None) -> tuple[Table, Layout]:
     """Some or all columns as codes of the levels that occur in the rows that count; any others as numbers."""
     if table.sparse:
@@ -165,18 +199,35 @@ def coded_columns(table: Table, names: frozenset[Hashable] | None = None) -> tup
 
     def recode() -> Table:
         require_values(table)
-        columns, codings, changed = table.by_column(), {}, False
+        chosen = [position for position, name in enumerate(table.columns) if names is None or name in names]
+        present = {position: distinct_cells(table, position) for position in chosen}
+        codings = {
+            table.columns[j]: coding_for(own, table.codings.get(table.columns[j]))
+            for j, own in present.items()
+        }
         uncounted = None if table.uncounted is None else table.uncounted.copy()
-        for position, (name, cells) in enumerate(zip(table.columns, columns, strict=True)):
-            if names is not None and name not in names:
-                continue
-            present, codings[name] = encode_present(cells, table.codings.get(name))
-            if uncounted is not None:  # a level that was not fitted says nothing about the cluster
-                uncounted[:, position] = positions_in(present, uncounted[:, position])
-            if not np.array_equal(present, np.arange(len(present))):
-                cells[:], changed = positions_in(present, cells), True
-        changes: Any = {"codings": codings, "uncounted": uncounted}
-        return table.with_values(columns.T, **changes) if changed else replace(table, **changes)
+        for position in chosen if uncounted is not None else ():
+            # A level that was not fitted says nothing about the cluster.
+            uncounted[:, position] = positions_in(present[position], uncounted[:, position])  # type: ignore[index]
+        coded = replace(table, codings=codings, uncounted=uncounted)
+        changing = {j: own for j, own in present.items() if not np.array_equal(own, np.arange(len(own)))}
+        if not changing:
+            return coded
+        # Codes that count up from somewhere, such as 1 to 5, need only be shifted.
+        shifts = np.zeros(table.n_columns)
+        for position in [
+            j for j, own in changing.items() if np.array_equal(own - own[0], np.arange(len(own)))
+        ]:
+            shifts[position] = changing.pop(position)[0]
+        buffer = allocate(table.capacity, (table.n_columns,), table.buffer.dtype)
+
+        def write(rows: slice) -> None:
+            np.subtract(table.buffer[rows], shifts, out=buffer[rows], casting="same_kind")
+            for position, own in changing.items():
+                buffer[rows, position] = positions_in(own, table.buffer[rows, position])
+
+        parallel_map(write, list(table.chunks()))
+        return replace(coded, buffer=seal(buffer, table.n_rows), largest=max(table.largest, table.n_rows))
 
     coded = table.remember(("coded", names), recode)
     return coded, Layout.whole(coded)

@@ -73,13 +73,6 @@ class Table:
             values[:, position] = levels[np.nan_to_num(values[:, position], nan=-1).astype(int)]
         return values
 
-    def by_column(self) -> np.ndarray:
-        """A copy of the values in which each column is contiguous."""
-        columns = np.empty((self.n_columns, self.n_rows), self.buffer.dtype)
-        for rows in chunks(self.n_rows, 8 * self.n_columns):
-            columns[:, rows] = self.buffer[rows].T
-        return columns
-
     def dense(self, rows: Any) -> np.ndarray:
         return self.values[rows]
 

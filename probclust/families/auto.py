@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from probclust.data.layout import Layout, require_values
+from probclust.data.layout import Layout, distinct_cells, require_values
 from probclust.data.roles import FEW_VALUES, reason_to_set_aside
-from probclust.data.scales import glance
 from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.families.base import BuiltIn, Family
@@ -17,6 +16,7 @@ from probclust.families.columns import Columns, read_assignment, resolve_names
 from probclust.families.gaussian import Gaussian
 
 _LISTED_REASONS = 10
+_LONG = 100
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -82,25 +82,30 @@ class Auto(BuiltIn):
 
 def roles_of(table: Table) -> dict[Hashable, str]:
     """For each column "number", "category", or the reason to set it aside."""
-    import pandas as pd
-
     require_values(table)
     layout = table.covariate_layout
     covariates = layout.names if layout and layout.named and table.index is not None else []
 
-    def role(name: Hashable, cells: np.ndarray) -> str:
+    def role(name: Hashable, position: int) -> str:
+        coding, few = table.codings.get(name), few_values(table, position)
         if name in covariates:
             return "a covariate"
-        coding = table.codings.get(name)
-        if np.fmin.reduce(cells) == np.fmax.reduce(cells):
+        if few is not None and len(few) == 1:
             return "constant"
-        if reason := reason_to_set_aside(name, cells, coding):
+        # In a long column of a few numbers, there is nothing that the distinct ones do not show.
+        short = few is not None and coding is None and table.n_rows > _LONG
+        if reason := reason_to_set_aside(
+            name, np.repeat(few, 2) if short else table.values[:, position].copy(), coding
+        ):
             return reason
-        for rows in () if coding else (glance(table), slice(None)):
-            distinct = pd.unique(cells[rows])
-            distinct = distinct[~np.isnan(distinct)]
-            if len(distinct) > FEW_VALUES or (distinct != distinct.round()).any():
-                return "number"
-        return "category"
+        return "category" if coding or (few is not None and (few == few.round()).all()) else "number"
 
-    return {name: role(name, cells) for name, cells in zip(table.columns, table.by_column(), strict=True)}
+    return {name: role(name, position) for position, name in enumerate(table.columns)}
+
+
+def few_values(table: Table, position: int) -> Any:
+    """A column's distinct values, if it has at most `FEW_VALUES`."""
+    seen = np.unique(table.values[:_LONG, position])
+    if len(seen) > FEW_VALUES + 1 or len(present := distinct_cells(table, position)) > FEW_VALUES:
+        return None
+    return present

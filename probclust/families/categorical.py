@@ -15,7 +15,7 @@ from probclust.data.layout import Layout, coded_columns
 from probclust.data.sparse import Entries
 from probclust.data.table import Table
 from probclust.errors import InputError
-from probclust.families.base import Blurred, BuiltIn, Method, Need, Within, private
+from probclust.families.base import Blurred, BuiltIn, Form, Method, Need, Within, private
 from probclust.families.clusters import Clusters, Variable, draw_levels
 from probclust.families.counts import CountParams, Counts
 from probclust.families.special import namespace
@@ -59,7 +59,7 @@ class Categorical(BuiltIn):
             )
 
     def start_methods(self, table: Table) -> tuple[Method, ...]:
-        return "scaled", Blurred("scaled"), Blurred("whitened"), Blurred("scaled")
+        return "scaled", *[Blurred("scaled")] * 3
 
     def adapt(self, table: Table, within: Within) -> "Categorical":
         return replace(self, counts=level_counts(table))
@@ -115,7 +115,7 @@ class Categorical(BuiltIn):
             self.prior_concentration,
             need,
             items=items.astype(np.int32),
-            levels=levels.astype(np.float64),
+            levels=levels.astype(np.int32),
             starts=(np.cumsum(counts) - counts).astype(np.int32),
             looks_up=bool(counts.mean() > _INDICATORS_UP_TO),
         )
@@ -139,27 +139,24 @@ class Categories(Counts):
         return not self.looks_up
 
     def width(self, slots: int) -> int:
-        return len(self.starts) * slots // 4 + 1 if self.looks_up else len(self.items)
+        return len(self.starts) * slots // 4 + 1 if self.looks_up else 3 * len(self.items)
 
     def row_cost(self, slots: int) -> float:
         return (16 * len(self.starts) if self.looks_up else 2 * len(self.items)) * (slots + 8)
 
     def features(self, block: Block) -> Sequence[Any]:
-        codes = block.values.astype(np.float64)
-        if self.looks_up:
-            rows, d = codes.shape
-            places = (jnp.nan_to_num(codes).astype(np.int32) + self.starts).ravel()
-            owners = jnp.repeat(jnp.arange(rows, dtype=np.int32), d)
-            return (Entries(owners, places, (codes == codes).ravel() * 1.0, (rows, len(self.items))),)
-        spread = (
-            codes.T[self.items]
-            if namespace(codes) is np
-            else pick(lax.optimization_barrier(codes.T), self.items)
+        rows, d = block.values.shape
+        places = (jnp.nan_to_num(block.values).astype(np.int32) + self.starts).ravel()
+        owners = jnp.repeat(jnp.arange(rows, dtype=np.int32), d)
+        return (
+            Entries(owners, places, (block.values == block.values).ravel() * 1.0, (rows, len(self.items))),
         )
-        return ((spread == self.levels[:, None]).astype(np.float64).T,)
 
     def coefficients(self, params: CountParams) -> tuple[Sequence[Any], Any]:
-        return (params.logs[:, self.items, self.levels.astype(np.int32)],), np.zeros(len(params.logs))
+        return (params.logs[:, self.items, self.levels],), np.zeros(len(params.logs))
+
+    def form(self, params: CountParams) -> Form:
+        return super().form(params) if self.looks_up else _Indicators(self, self.coefficients(params)[0][0])
 
     def counts(self, params: CountParams, sizes: Array, sums: Any) -> Array:
         places = jnp.minimum(self.starts[:, None] + np.arange(self.prior.shape[1]), len(self.items) - 1)
@@ -167,6 +164,27 @@ class Categories(Counts):
 
     def describe(self, draws: CountParams) -> dict[str, np.ndarray]:
         return {"probabilities": draws.probabilities}
+
+
+class _Indicators(Form):
+    """Features x rows: that way round, neither product has to transpose them."""
+
+    def __init__(self, components: Categories, logs: Any):
+        self.components, self.logs = components, logs
+
+    def features(self, block: Block) -> Any:
+        codes, items = block.values.astype(np.float64).T, self.components.items
+        spread = codes[items] if namespace(codes) is np else pick(lax.optimization_barrier(codes), items)
+        return (spread == self.components.levels.astype(np.float64)[:, None]).astype(np.float64)
+
+    def log_likelihoods(self, features: Any) -> Array:
+        return self.logs @ features
+
+    def sums(self, features: Any, responsibilities: Array) -> Array:
+        return features @ responsibilities.T
+
+    def finish(self, sums: Array) -> tuple[Any, Any]:
+        return (sums.T,), 0.0
 
 
 class CategoricalClusters(Clusters):

@@ -166,7 +166,7 @@ class Columns(BuiltIn):
         first, *others = self.families.values()
         if not others:
             return first.start_methods(table)
-        return ("scaled", Blurred("whitened"), "whitened") if table.codings else ("scaled", "whitened")
+        return ("scaled", Blurred("scaled"), "whitened") if table.codings else ("scaled", "whitened")
 
     def tuned(self, table: Table, need: Need, k: int, within: Within) -> Components | None:
         parts = self.parts_for(table)

@@ -9,6 +9,8 @@ from jaxtyping import Float, Int
 from probclust.data.table import chunks
 from probclust.runtime import checkpoint, quiet_product
 
+_MEMBERSHIP_CELLS = 2**20
+
 Points = Float[np.ndarray, "rows d"]
 Partitions = Int[np.ndarray, "starts rows"]
 
@@ -63,8 +65,11 @@ def cluster_means(
 ) -> tuple[np.ndarray, Points]:
     """Each cluster's size and mean."""
     sizes = np.bincount(labels, weights, k)
-    cells = labels[:, None] * points.shape[1] + np.arange(points.shape[1])
-    sums = np.bincount(cells.ravel(), (points * weights[:, None]).ravel(), k * points.shape[1])
+    if k <= 4 * points.shape[1] and k * len(labels) <= _MEMBERSHIP_CELLS:
+        sums = quiet_product((labels == np.arange(k)[:, None]) * weights, points)
+    else:
+        cells = labels[:, None] * points.shape[1] + np.arange(points.shape[1])
+        sums = np.bincount(cells.ravel(), (points * weights[:, None]).ravel(), k * points.shape[1])
     return sizes, sums.reshape(k, -1) / np.where(sizes > 0, sizes, 1)[:, None]
 
 

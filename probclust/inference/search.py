@@ -1,6 +1,7 @@
 """The search for the best maximum: screen many starts, finish a few, then split and merge while it helps."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from probclust.inference.schedules import Attempt
 from probclust.inference.starts import matched_to_known, split_and_merge, starts_for
 
 _SAME_MAXIMUM = 2e-5  # per row: objectives this close count as one maximum
+_SAME_ON_SCOUT = 1e-3  # below the noise of its own sample
 _SCOUTING_ITERATIONS = 8
 _SCOUTED_KEPT = 4
 
@@ -60,16 +62,23 @@ class Search:
         )
         if scout and entries:
             scouted = scout.climb([attempt for attempt, _ in entries], self.tol, _SCOUTING_ITERATIONS)
-            moved = [
-                (self.climber.take_over(one), times) for one, (_, times) in zip(scouted, entries, strict=True)
-            ]
-            entries = self._screen(moved, 2)
+            alike = replace(self, climber=scout)._joined(
+                zip(scouted, (times for _, times in entries), strict=True), _SAME_ON_SCOUT
+            )
+            self.reached += [-np.inf] * (
+                sum(times for _, times in entries) - sum(times for _, times in alike)
+            )
+            entries = self._screen([(self.climber.take_over(one), times) for one, times in alike], 2)
             self._leave(entries[_SCOUTED_KEPT:])
             entries = entries[:_SCOUTED_KEPT]
         found = self._finish(self._screen(entries, self.effort.screening))
         while found and restarts > 1 and k >= 3:
             to_beat = found[0].objective + self._same
-            entries = self._screen(self._variations(found[0]), self.effort.screening)
+            agreed = scout is not None and 2 * self.starts_at(found[0]) > len(self.reached)
+            entries = (
+                self._promising(scout, found[0]) if scout and agreed else _variations(self.climber, found[0])
+            )
+            entries = self._screen(entries, self.effort.screening)
             if not self.effort.finish_laggards:
                 self._leave([entry for entry in entries if entry[0].objective <= to_beat])
                 entries = [entry for entry in entries if entry[0].objective > to_beat]
@@ -89,21 +98,27 @@ class Search:
     def starts_at(self, attempt: Attempt) -> int:
         return sum(abs(objective - attempt.objective) <= self._same for objective in self.reached)
 
-    def _variations(self, attempt: Attempt) -> list[Entry]:
-        structure, table, params = self.climber.structure, self.climber.table, attempt.run.params
-        wanted = () if self.climber.hard else ("responsibilities", "log_density")
-        scored = score_rows(structure, params, table, "labels", *wanted)
-        partitions = split_and_merge(table, self.climber.methods[0], int(structure.k), *scored)
-        return _entries(self.climber, [(labels, 1) for labels in partitions])
+    def _promising(self, scout: Climber, best: Attempt) -> list[Entry]:
+        """When most starts agree, only the variations that the scout finds better are worth a larger sample."""
+        entries = [(scout.take_over(best), 1), *_variations(scout, best)]
+        standard, *tried = scout.climb([attempt for attempt, _ in entries], self.tol, self.effort.screening)
+        better = [one for one in tried if one.objective > standard.objective + _SAME_ON_SCOUT * scout.table.n]
+        self.reached += [-np.inf] * (len(tried) - len(better))
+        return [(self.climber.take_over(one), 1) for one in better]
 
     def _screen(self, entries: list[Entry], iterations: int) -> list[Entry]:
         """Runs after a few iterations, best first, without the singular ones and with equal ones joined."""
         screened = self._climb(entries, min(iterations, self.max_iter))
+        queue = self._joined(screened, _SAME_MAXIMUM / 10)
+        self.reached += [-np.inf] * (sum(times for _, times in screened) - sum(times for _, times in queue))
+        return queue
+
+    def _joined(self, entries: Iterable[Entry], per_row: float) -> list[Entry]:
         queue: list[Entry] = []
-        for attempt, times in sorted(screened, key=lambda entry: -entry[0].objective):
+        for attempt, times in sorted(entries, key=lambda entry: -entry[0].objective):
             if not self.climber.sound(attempt, finished=False):
-                self.reached += [-np.inf] * times
-            elif queue and self._coincide(queue[-1][0], attempt, self._same / 10):
+                continue
+            if queue and self._coincide(queue[-1][0], attempt, per_row * self.climber.table.n):
                 queue[-1] = queue[-1][0], queue[-1][1] + times
             else:
                 queue.append((attempt, times))
@@ -147,6 +162,13 @@ class Search:
             if not any(self._coincide(better, attempt, self._same) for better in kept):
                 kept.append(attempt)
         return kept
+
+
+def _variations(climber: Climber, attempt: Attempt) -> list[Entry]:
+    structure, wanted = climber.structure, () if climber.hard else ("responsibilities", "log_density")
+    scored = score_rows(structure, attempt.run.params, climber.table, "labels", *wanted)
+    partitions = split_and_merge(climber.table, climber.methods[0], int(structure.k), *scored)
+    return _entries(climber, [(labels, 1) for labels in partitions])
 
 
 def _entries(climber: Climber, partitions: list[tuple[np.ndarray, int]]) -> list[Entry]:

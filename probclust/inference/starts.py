@@ -99,7 +99,7 @@ def _partitions_by(
         units = (
             np.arange(table.n_rows) if table.context.groups is None else table.context.groups[: table.n_rows]
         )
-        for labels in _partitions_by(method.space, table, k, count, rng, polish):
+        for labels in _partitions_by(method.space, table, k, count, rng, polish=False):
             dealt = rng.integers(2 * k, size=table.n_rows)[units]
             yield np.where(dealt < k, dealt, labels).astype(np.int32)
         return

@@ -25,7 +25,6 @@ from probclust.selection.replicates import batches, one_row_each, require_fit, s
 _TOLERANCE = 0.02  # nats
 _SCREENING = 10
 _THOROUGH = 20
-_LEVEL = 0.05
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -93,8 +92,8 @@ def lrt(
     with scope(), Progress(progress, "lrt", "replicate", replicates) as bar:
         ratios = _Ratios(small, large, seed)
         matched, null = ratios.run(replicates, starts, bar)
-        # If the quick search has missed the data's maximum, and that decides the test, search harder everywhere.
-        if starts < _THOROUGH and _p_value(statistic, null) <= _LEVEL < _p_value(matched, null):
+        # If the quick search has missed a maximum that is no chance clump, search harder everywhere.
+        if starts < _THOROUGH and matched < null.max() < statistic / 2:
             matched, null = ratios.run(replicates, _THOROUGH, bar)
     null.flags.writeable = False
     return RatioTest(statistic, _p_value(matched, null), matched, null, (str(small.model), str(large.model)))

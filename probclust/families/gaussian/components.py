@@ -100,7 +100,10 @@ class Gaussians(Components):
 
     def row_cost(self, slots: int) -> float:
         if self.ladder:
-            return slots * (30 * self.d + (0 if self._diagonal else 2 * self.d**2 + 20 * self.ladder[0] ** 3))
+            return slots * (
+                30 * self.d
+                + (0 if self._diagonal else 2 * self.d**2 + 20 * self.ladder[len(self.ladder) // 2] ** 3)
+            )
         if self._diagonal or self.pooled:
             return 4 * self.d * (slots + 8 + self.pooled * self.d / 2)
         return (self.d + 2) ** 2 * (slots + 4)

@@ -72,7 +72,11 @@ class Centred(GaussianForm):
     def sums(self, features: Array, responsibilities: Array) -> MomentSums:
         weighted = features * responsibilities[:, None, :]
         diagonal = self.params.covariance.matrix.ndim == 2
-        second = (weighted * features).sum(axis=-1) if diagonal else weighted @ features.mT
+        second = (
+            (weighted * features).sum(axis=-1)
+            if diagonal
+            else weighted @ lax.optimization_barrier(features.mT)
+        )
         return MomentSums(weighted.sum(axis=-1), second, jnp.ones(()))
 
 

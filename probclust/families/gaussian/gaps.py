@@ -29,9 +29,11 @@ def ladder_for(table: Table) -> tuple[int, ...]:
     """Room for the gaps of most rows, of nearly all, and of all. Each size is compiled, so few rows get one."""
 
     def choose() -> tuple[int, ...]:
-        shares = [1] if table.n_rows * table.n_columns < 2**14 else [0.7, 0.97, 1]
+        shares = [1] if table.n_rows * table.n_columns < 2**14 else [0.3, 0.7, 0.9, 0.99, 1]
         counts = np.quantile(gap_counts(table), shares, method="higher")
-        return tuple(sorted({min(round_up(int(count), 1), table.n_columns) for count in counts}))
+        return tuple(
+            sorted({min(count and round_up(int(count), 1), table.n_columns) for count in counts.tolist()})
+        )
 
     return table.remember("ladder", choose)
 
@@ -93,7 +95,7 @@ class Gappy(GappyDiagonal):
         extended = jnp.pad(self.precision, [(0, 0), (0, ladder[-1]), (0, ladder[-1])])
         self.extended = (extended + np.diag(np.arange(self.side) >= self.d)).reshape(len(extended), -1)
 
-    def _with_room(self, missing: Array, run: Callable[..., Any]) -> Any:
+    def _with_room(self, missing: Array, run: Callable[..., Any], if_whole: Callable[[], Any]) -> Any:
         """Call `run(places, cells, whitener, pivots)` for the gaps, with as little room as the block needs."""
         ranks = np.tri(self.d, dtype=np.float32) @ missing.astype(np.float32)
 
@@ -105,7 +107,7 @@ class Gappy(GappyDiagonal):
             return run(places, cells, *mat.factorise_small(pick(self.extended, cells, axis=1)))
 
         choice = (ranks[-1].max() > np.array(self.ladder[:-1])).sum()
-        return lax.switch(choice, [partial(with_room, room) for room in self.ladder])
+        return lax.switch(choice, [partial(with_room, room) if room else if_whole for room in self.ladder])
 
     def _complete(self, deviations: Array, missing: Array, key: Any) -> tuple[Array, Array, Array]:
         pull = self.precision @ deviations
@@ -126,7 +128,9 @@ class Gappy(GappyDiagonal):
                 completed = jnp.where(np.arange(self.d)[:, None] == place, guesses[:, turn, None], completed)
             return completed, distances, jnp.log(pivots).sum(axis=1)
 
-        return self._with_room(missing, complete)
+        return self._with_room(
+            missing, complete, lambda: (deviations, (whole := (deviations * pull).sum(axis=1)), 0 * whole)
+        )
 
     def _hidden_scatter(self, missing: Array, responsibilities: Array) -> Array:
         def scatter(places: Array, cells: Array, whitener: Array, pivots: Array) -> Array:
@@ -135,4 +139,4 @@ class Gappy(GappyDiagonal):
             sums = jax.ops.segment_sum(terms, cells.ravel(), self.side**2, mode="promise_in_bounds")
             return sums.T.reshape(-1, self.side, self.side)[:, : self.d, : self.d]
 
-        return self._with_room(missing, scatter)
+        return self._with_room(missing, scatter, lambda: jnp.zeros(self.precision.shape))
