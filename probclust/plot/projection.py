@@ -1,6 +1,5 @@
-"""The numeric columns of a table, and a fit's Gaussians, in one or two dimensions."""
+"""The numeric columns of a table, and a fit's shapes, in one or two dimensions."""
 
-from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from pandas.api.types import is_bool_dtype, is_complex_dtype, is_numeric_dtype
 
 from probclust.data.sources import is_pandas, numeric_array
 from probclust.errors import InputError
+from probclust.plot.shapes import Shapes, shapes_of
 from probclust.results.fit import Fit
 
 
@@ -17,14 +17,13 @@ class View(NamedTuple):
     points: Float[np.ndarray, "rows axes"]
     """NaN where a row has no place."""
     names: list[str]
-    means: Float[np.ndarray, "k axes"] | None = None
-    covariances: Float[np.ndarray, "k axes axes"] | None = None
+    shapes: Shapes | None
     filled: int = 0
     """How many rows had gaps filled in."""
 
 
-def numeric_columns(data: Any, fit: Any, columns: Any) -> tuple[pd.DataFrame, list[Hashable]]:
-    """The columns to draw, and those that the fit's parameters could be over."""
+def numeric_columns(data: Any, fit: Any, columns: Any) -> pd.DataFrame:
+    """The columns to draw."""
     frame = _as_frame(data, fit)
     used = list(fit.columns if isinstance(fit, Fit) else frame.columns)
     wanted = used if columns is None else [columns] if np.ndim(columns) == 0 else list(columns)
@@ -38,10 +37,13 @@ def numeric_columns(data: Any, fit: Any, columns: Any) -> tuple[pd.DataFrame, li
         raise InputError(f"column {other[0]!r} is not numeric, so it cannot be an axis")
     if not numeric.intersection(wanted):
         raise InputError("there is no numeric column to draw")
-    if not numeric.issuperset(used):  # a model of mixed columns takes booleans for categories
-        used = [name for name in used if name in numeric and not is_bool_dtype(kinds[name])] or used
-        wanted = used if columns is None else wanted
-    return frame[[name for name in wanted if name in numeric]], used
+    wanted = [name for name in wanted if name in numeric]
+    if columns is None:  # numbers that stand for levels are axes only for want of others
+        levels = fit.levels if isinstance(fit, Fit) else {}
+        words = not numeric.issuperset(used)
+        coded = {name for name in wanted if name in levels or (words and is_bool_dtype(kinds[name]))}
+        wanted = [name for name in wanted if name not in coded] or wanted
+    return frame[wanted]
 
 
 def _as_frame(data: Any, fit: Any) -> pd.DataFrame:
@@ -55,14 +57,14 @@ def _as_frame(data: Any, fit: Any) -> pd.DataFrame:
     return pd.DataFrame(data)
 
 
-def view_of(frame: pd.DataFrame, codes: np.ndarray, fit: Any, modelled: list[Hashable]) -> View:
+def view_of(frame: pd.DataFrame, codes: np.ndarray, fit: Any) -> View:
     """One or two columns as they are; more as their first two principal components."""
     values = frame.to_numpy(np.float64, na_value=np.nan, copy=True)
     values[np.isinf(values)] = np.nan
-    means, covariances = _gaussians(fit, list(frame.columns), modelled)
+    shapes = shapes_of(fit, list(frame.columns))
     if values.shape[1] <= 2:
         names = [f"column {name}" if isinstance(name, int) else str(name) for name in frame.columns]
-        return View(values, names, means, covariances)
+        return View(values, names, shapes)
     gaps, table = np.isnan(values), pd.DataFrame(values)
     typical = table.groupby(codes).transform("mean").fillna(table.mean()).fillna(0).to_numpy()
     values = np.where(gaps, typical, values)
@@ -80,20 +82,6 @@ def view_of(frame: pd.DataFrame, codes: np.ndarray, fit: Any, modelled: list[Has
     return View(
         np.where(blank[:, None], np.nan, (values - centre) @ onto),
         [f"principal component {axis + 1} ({shares[axis]:.0%} of scaled variance)" for axis in (0, 1)],
-        None if means is None else (means - centre) @ onto,
-        None if covariances is None else onto.T @ covariances @ onto,
+        shapes and shapes.projected(centre, onto),
         int((gaps.any(axis=1) & ~blank).sum()),
     )
-
-
-def _gaussians(fit: Any, drawn: list[Hashable], modelled: list[Hashable]) -> tuple[Any, Any]:
-    """The marginal means and covariances of the drawn columns, as far as the fit has them."""
-    params = fit.params if isinstance(fit, Fit) and set(drawn) <= set(modelled) else {}
-    mean, covariance, d = params.get("mean"), params.get("covariance"), len(modelled)
-    if mean is None or mean.size != fit.k * d:
-        return None, None
-    places = [modelled.index(name) for name in drawn]
-    mean = mean.reshape(fit.k, d)[:, places]
-    if covariance is None or covariance.shape != (fit.k, d, d):
-        return mean, None
-    return mean, covariance[:, places][:, :, places]

@@ -9,7 +9,7 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.lines import Line2D
 from matplotlib.patches import Ellipse
 from matplotlib.patheffects import withStroke
-from scipy.stats import norm
+from scipy.stats import t as student
 
 from probclust.data.arguments import positive, read_seed, whole_number
 from probclust.errors import InputError
@@ -36,24 +36,24 @@ def clusters(
     seed: Any = 0,
     ax: Axes | None = None,
 ) -> Axes:
-    """The fitted rows by cluster, with each Gaussian's ellipse, and a dark ring on the rows in doubt.
+    """The fitted rows by cluster, with each Gaussian's or t's ellipse, and a dark ring on the rows in doubt.
 
     More than two columns are shown as principal components, and one as a histogram.
 
     Args:
         fit: a `Fit`, or a label for each row.
         columns: those to draw. By default the numeric ones that the fit used.
-        level: the share of a Gaussian that its ellipse holds.
+        level: the share of a cluster that its ellipse holds.
         max_rows: draw a random sample of this many, if there are more.
     """
     if positive("level", level) >= 1:
         raise InputError(f"level must be below 1, not {level!r}")
     labels, data = read_members(fit, data)
-    frame, modelled = numeric_columns(data, fit, columns)
+    frame = numeric_columns(data, fit, columns)
     # A histogram has room for every row, and the small clusters of a sample would be too tall in it.
     most = len(frame) if frame.shape[1] == 1 else whole_number("max_rows", max_rows)
     rows = style.sample_rows(labels.codes, most, read_seed(seed))
-    view = view_of(frame.iloc[rows], labels.codes[rows], fit, modelled)
+    view = view_of(frame.iloc[rows], labels.codes[rows], fit)
     if not (placed := ~np.isnan(view.points).any(axis=1)).any():
         raise InputError("no row has a value in every column to draw")
     remarks = [f"{len(rows):,} of {len(frame):,} rows"] * (len(rows) < len(frame))
@@ -89,26 +89,30 @@ def _scatter(
     style.name_axes(ax, *view.names)
     entries: Entries = []
     if doubt.max() > _LEAST_DOUBT:
-        entries.append((_marker("o", "none", style.INK), "row in doubt"))
-    if view.means is None:
+        entries.append((style.marker("o", "none", style.INK), "row in doubt"))
+    if (shapes := view.shapes) is None:
         return entries
-    if len(view.means) <= _MOST_NAMED:
-        ax.scatter(
-            view.means[:, 0], view.means[:, 1], s=70, c=style.INK, marker="X", edgecolors="white", zorder=4
-        )
-        entries.append((_marker("X", style.INK, "white"), "mean"))
-    if view.covariances is not None:
-        for mean, covariance, colour in zip(view.means, view.covariances, palette, strict=False):
-            if np.isfinite(covariance).all():  # a noise component has none
-                ax.add_patch(_ellipse(mean, covariance, level, colour))
+    if len(shapes.means) <= _MOST_NAMED:
+        ax.scatter(*shapes.means.T, s=70, c=style.INK, marker="X", edgecolors="white", zorder=4)
+        entries.append((style.marker("X", style.INK, "white"), "mean"))
+    for cluster in shapes.elliptical:
+        mean, scale, degrees = (own[cluster] for own in shapes)
+        ax.add_patch(_ellipse(mean, scale * _squared_radius(level, degrees), palette[cluster]))
+    if len(shapes.elliptical):
         ax.autoscale_view()
         entries.append((Line2D([], [], color=style.INK, lw=1.2), f"{100 * level:g}% ellipse"))
     return entries
 
 
-def _ellipse(mean: np.ndarray, covariance: np.ndarray, level: float, colour: Any) -> Ellipse:
-    variances, directions = np.linalg.eigh(covariance)
-    height, width = 2 * np.sqrt(-2 * np.log1p(-level) * np.maximum(variances, 0))
+def _squared_radius(level: float, degrees: float) -> float:
+    """Of the circle that holds `level` of a standard t in two dimensions."""
+    normal = -2 * np.log1p(-level)
+    return normal if np.isinf(degrees) else degrees * np.expm1(normal / degrees)
+
+
+def _ellipse(mean: np.ndarray, matrix: np.ndarray, colour: Any) -> Ellipse:
+    variances, directions = np.linalg.eigh(matrix)
+    height, width = 2 * np.sqrt(np.maximum(variances, 0))
     angle = np.degrees(np.arctan2(directions[1, 1], directions[0, 1]))
     return Ellipse((mean[0], mean[1]), width, height, angle=angle, fill=False, ec=colour, lw=1.4, zorder=3)
 
@@ -117,10 +121,7 @@ def _histogram(
     ax: Axes, view: View, codes: np.ndarray, doubt: np.ndarray, palette: np.ndarray, weights: Any
 ) -> Entries:
     values = view.points[:, 0]
-    edges = np.histogram_bin_edges(values, int(np.clip(2 * np.sqrt(len(values)), 10, 60)))
-    if (values % 1 == 0).all():  # otherwise some bins would hold more whole numbers than others
-        step = np.ceil(edges[1] - edges[0])
-        edges = values.min() - 0.5 + step * np.arange(np.ptp(values) // step + 2)
+    edges = style.bin_edges(values)
     floor, area = np.zeros(len(edges) - 1), len(values) * (edges[1] - edges[0])
     for code in np.unique(codes):
         top = floor + np.histogram(values[codes == code], edges)[0] / area
@@ -128,18 +129,21 @@ def _histogram(
         floor = top
     style.name_axes(ax, view.names[0], "density")
     entries: Entries = []
-    if view.means is not None and view.covariances is not None:
-        spreads = np.sqrt(view.covariances[:, 0, 0])
-        for mean, spread, weight, colour in zip(view.means[:, 0], spreads, weights, palette, strict=False):
-            grid = mean + spread * np.linspace(-3.5, 3.5, 141)
-            ax.plot(grid, weight * norm.pdf(grid, mean, spread), color=colour)
+    if (shapes := view.shapes) and len(shapes.elliptical):
+        for cluster in shapes.elliptical:
+            mean, scale, degrees = (own[cluster].item() for own in shapes)
+            density = student(degrees, mean, np.sqrt(scale))
+            # A t's tails reach far beyond the rows.
+            ends = np.clip(density.interval(0.9995), *(edges[[0, -1]] + 3.5 * np.sqrt(scale) * np.r_[-1, 1]))
+            grid = np.union1d(np.linspace(*ends, 141), np.clip(density.ppf(np.linspace(0, 1, 51)), *ends))
+            ax.plot(grid, weights[cluster] * density.pdf(grid), color=palette[cluster])
         entries.append((Line2D([], [], color=style.INK), "fitted density"))
-    elif view.means is not None:
-        ax.vlines(view.means[:, 0], 0, floor.max(), list(palette[:-1]), "dashed")
+    elif shapes:
+        ax.vlines(shapes.means[:, 0], 0, floor.max(), list(palette[:-1]), "dashed")
         entries.append((Line2D([], [], color=style.INK, ls="dashed"), "mean"))
     if len(unsure := np.flatnonzero(doubt > _LEAST_DOUBT)[:1000]):
         ax.vlines(values[unsure], 0, 0.03, _inked(doubt[unsure]), lw=0.8, transform=ax.get_xaxis_transform())
-        entries.append((_marker("|", style.INK, style.INK), "row in doubt"))
+        entries.append((style.marker("|", style.INK, style.INK), "row in doubt"))
     ax.set_ylim(bottom=0)
     return entries
 
@@ -156,15 +160,13 @@ def _name_in_place(ax: Axes, view: View, codes: np.ndarray, labels: Labels) -> N
 def _cluster_entries(labels: Labels, palette: np.ndarray, numbered: bool) -> Entries:
     names = labels.names if labels.k <= _MOST_NAMED else []
     entries: Entries = [
-        (_marker("o", colour, "none"), f"cluster {name}" if numbered else str(name))
+        (style.marker("o", colour, "none"), f"cluster {name}" if numbered else str(name))
         for name, colour in zip(names, palette, strict=False)
     ]
-    return entries + [(_marker("o", palette[NOISE], "none"), "noise")] * bool((labels.codes == NOISE).any())
+    return entries + [(style.marker("o", palette[NOISE], "none"), "noise")] * bool(
+        (labels.codes == NOISE).any()
+    )
 
 
 def _inked(opacities: np.ndarray) -> Any:
     return to_rgba_array([style.INK] * len(opacities), opacities)
-
-
-def _marker(shape: str, fill: Any, edge: Any) -> Artist:
-    return Line2D([], [], ls="none", marker=shape, markersize=8 if shape == "X" else 6, mfc=fill, mec=edge)
