@@ -7,22 +7,25 @@ from pathlib import Path
 from probclust.cli.options import ReadOptions, add_shared_options, name_list, ranges
 
 LARGEST_SEED = 2**32 - 1
+CRITERIA = ("bic", "aic", "icl", "cv")
 
 
 def add_command(commands: "argparse._SubParsersAction") -> None:
     parser = commands.add_parser(
         "cluster",
         help="find the clusters in a table",
-        description="Fits mixtures to the numbers and categories in a file, and ranks them by BIC.",
+        description="Fits mixtures to the numbers and categories in a file, and ranks them.",
     )
     add = parser.add_argument
     add("--k", type=ranges, default="1-9", help="numbers of clusters: 3, 1-9 or 2,4,6 (default: 1-9)")
     add("--covariance", type=name_list, default="all", metavar="A,B", help="such as full,diag (default: all)")
+    add("--by", type=str.lower, choices=CRITERIA, default="bic", help="what to rank by (default: bic)")
     add("--numeric", type=name_list, default=(), metavar="A,B", help="columns to treat as numbers")
     add("--categorical", type=name_list, default=(), metavar="A,B", help="columns to treat as categories")
     add("--weights", metavar="COLUMN", help="the column that holds survey weights")
     add("--seed", type=_seed, default=0, help="seed of the random starts (default: 0)")
     add("--save", type=Path, metavar="MODEL", help="write the best fit to a file, for probclust predict")
+    add("--report", type=Path, metavar="PAGE", help="write a self-contained report to an .html file")
     add_shared_options(parser, "the columns to use (default: all but identifiers, dates and free text)")
     parser.set_defaults(run=run)
 
@@ -36,14 +39,15 @@ def run(arguments: argparse.Namespace) -> str:
     from probclust.cli.writing import RowsFile, check_destinations, write_together
 
     options = ReadOptions.from_arguments(arguments)
-    check_destinations({"--out": arguments.out, "--save": arguments.save}, arguments.file)
+    outputs = {"--out": arguments.out, "--save": arguments.save, "--report": arguments.report}
+    check_destinations(outputs, arguments.file)
     table = read_table(arguments.file, options)
     measurements = extract_measurements(
         table, options, arguments.numeric, arguments.categorical, arguments.weights
     )
-    comparison = search(measurements, arguments.k, arguments.covariance, arguments.seed)
+    comparison = search(measurements, arguments.k, arguments.covariance, arguments.by, arguments.seed)
 
-    writers: dict[Path, Callable[[Path], None]] = {}
+    writers: dict[Path, Callable[[Path], object]] = {}
     out = None
     if arguments.out:
         out = RowsFile(
@@ -53,8 +57,13 @@ def run(arguments: argparse.Namespace) -> str:
     if arguments.save:
         writers[arguments.save] = comparison.best.save
     report = ClusterReport(
-        arguments.file, table, out, measurements, comparison, arguments.seed, arguments.save
+        arguments.file, table, out, measurements, comparison, arguments.seed, arguments.save, arguments.report
     )
+    if arguments.report:
+        from probclust.cli.page import render  # only a page needs matplotlib
+
+        page = render(report)
+        writers[arguments.report] = lambda draft: draft.write_bytes(page)
     printed = report.as_json() if arguments.json else report.as_text()
     write_together(writers)  # last, so that any other failure leaves existing files as they were
     return printed

@@ -79,6 +79,7 @@ class ClusterReport(Report):
     comparison: Comparison
     seed: int
     saved: Path | None
+    page: Path | None
 
     @property
     def columns(self) -> list[str]:
@@ -112,6 +113,7 @@ class ClusterReport(Report):
             "",
             fit.summary(),
             *["", f"Saved the best model to {self.saved}."] * bool(self.saved),
+            *["", f"Wrote the report to {self.page}."] * bool(self.page),
         ]
 
     def members(self) -> dict[str, Any]:
@@ -122,6 +124,7 @@ class ClusterReport(Report):
             "families": {name: families[name] for name in fit.columns},
             "levels": fit.levels,
             "seed": self.seed,
+            "by": self.comparison.by,
             "table": table,
             "best": {
                 "model": str(fit.model),
@@ -135,6 +138,7 @@ class ClusterReport(Report):
                 "params": dict(fit.params),
             },
             "saved": self.saved and str(self.saved),
+            "report": self.page and str(self.page),
         }
 
 

@@ -13,7 +13,7 @@ from probclust.selection.comparison import Comparison
 
 
 def search(
-    measurements: Measurements, spans: Sequence[range], covariances: Sequence[str], seed: int
+    measurements: Measurements, spans: Sequence[range], covariances: Sequence[str], by: str, seed: int
 ) -> Comparison:
     """The table has a column `covariance` only if the model has a Gaussian part."""
     frame, weights = measurements.frame, measurements.weights
@@ -39,7 +39,7 @@ def search(
     grid: dict[str, Any] = {"k": _cluster_counts(spans, len(frame))}
     if distinct := _distinct_covariances(covariances, len(set(numbers).intersection(used))):
         grid["covariance"] = distinct
-    return pc.select(model, frame, seed=seed, sampling_weights=weights, **grid)
+    return pc.select(model, frame, by=by, seed=seed, sampling_weights=weights, **grid)
 
 
 def _kind(measurements: Measurements, name: Any, role: str) -> str:

@@ -30,6 +30,8 @@ def check_destinations(outputs: Mapping[str, Path | None], *inputs: Path) -> Non
             continue
         if option == "--out" and path.suffix.lower() not in (".csv", ".tsv", *PARQUET_SUFFIXES):
             raise InputError(f"--out {path}: the name must end in .csv, .tsv or .parquet")
+        if option == "--report" and path.suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"--report {path}: the name must end in .html")
         for other, use in taken.items():
             if _same_file(path, other):
                 raise InputError(f"{option} {path} is {use}. Choose another name")
@@ -42,7 +44,7 @@ def _same_file(path: Path, other: Path) -> bool:
     return path.samefile(other) if path.exists() and other.exists() else path.resolve() == other.resolve()
 
 
-def write_together(writers: Mapping[Path, Callable[[Path], None]]) -> None:
+def write_together(writers: Mapping[Path, Callable[[Path], object]]) -> None:
     """Each writer fills a draft, and no file is replaced until all drafts are complete."""
     with ExitStack() as drafts:
         for path, write in writers.items():
