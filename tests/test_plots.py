@@ -11,9 +11,10 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 from numpy.testing import assert_allclose
+from scipy import stats
 from scipy.spatial.distance import pdist
 from sklearn.metrics import silhouette_samples
-from support import blobs, planted
+from support import blobs, customers, planted
 
 import probclust as pc
 from probclust import plot
@@ -181,6 +182,160 @@ def test_contingency_puts_agreement_on_the_diagonal():
     assert [text.get_text() for text in ax.texts] == list("210020001")
 
 
+def squared_distances(ellipse, mean, matrix):
+    offsets = outline(ellipse) - mean
+    return (offsets @ np.linalg.inv(matrix) * offsets).sum(axis=1)
+
+
+@pytest.fixture(scope="module")
+def mixed():
+    frame = customers()[0]
+    return frame, pc.fit(pc.Mixture(pc.Auto(), 2), frame)
+
+
+def test_a_mixed_fit_is_drawn_over_its_gaussian_s_columns(mixed):
+    frame, fit = mixed
+    ax = plot.clusters(fit, frame)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("spend", "age")
+    assert len(dots(ax)) == len(frame[["spend", "age"]].dropna())
+    for ellipse, *normal in zip(ax.patches, fit.params["mean"], fit.params["covariance"], strict=True):
+        assert_allclose(squared_distances(ellipse, *normal), stats.chi2.ppf(0.95, 2))
+    assert not plot.clusters(fit, frame, columns=["spend", "rating"]).patches
+
+
+def test_separate_gaussians_give_upright_ellipses():
+    frame = pd.DataFrame(blobs() * [1, 5], columns=["a", "b"])
+    fit = pc.fit(pc.Mixture(pc.Columns({"b": pc.Gaussian(), "a": pc.Gaussian()}), 2), frame)
+    groups = frame.groupby(fit.labels)
+    for ellipse, (_, own) in zip(plot.clusters(fit, frame).patches, groups, strict=True):
+        distances = squared_distances(ellipse, own.mean().to_numpy(), np.diag(own.var(ddof=0)))
+        assert_allclose(distances, stats.chi2.ppf(0.95, 2), rtol=1e-3)
+
+
+def test_a_t_has_its_own_ellipse_and_density():
+    x = stats.multivariate_t([0, 0], [[1, 0.6], [0.6, 2]], df=3, seed=0).rvs(600)
+    x[::2] += 30
+    fit = pc.fit(pc.Mixture(pc.StudentT(), 2), x)
+    parts = [fit.params[name] for name in ("mean", "scale", "degrees")]
+    for ellipse, mean, scale, degrees in zip(plot.clusters(fit, x).patches, *parts, strict=True):
+        assert_allclose(squared_distances(ellipse, mean, scale), 2 * stats.f.ppf(0.95, 2, degrees))
+    curves = plot.clusters(fit, x, columns=1).lines
+    for curve, weight, mean, scale, degrees in zip(curves, fit.weights, *parts, strict=True):
+        grid, heights = curve.get_data()
+        assert_allclose(heights, weight * stats.t.pdf(grid, degrees, mean[1], np.sqrt(scale[1, 1])))
+
+
+def line_names(ax):
+    return [text.get_text() for text in ax.get_yticklabels()]
+
+
+def legend_names(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def profile_line(ax, name):
+    """The dots, the intervals and the printed ends of one line."""
+    place = line_names(ax).index(name)
+    _, bars, points = ax.collections[3 * place : 3 * place + 3]
+    ends = [text.get_text() for text in ax.texts[2 * place : 2 * place + 2]]
+    return np.asarray(points.get_offsets())[:, 0], np.array(bars.get_segments())[..., 0], ends
+
+
+def test_a_profile_can_be_read_off_its_plot(mixed):
+    fit = mixed[1]
+    table, ax = fit.profile(replicates=20), plot.profile(fit, replicates=20)
+    assert {"member = True", "plan = basic", "rating = 5"} <= set(line_names(ax))
+    assert "member = False" not in line_names(ax)
+    points, bars, ends = profile_line(ax, "spend")
+    own, (low, high) = table[table["variable"] == "spend"], map(float, ends)
+    assert_allclose(low + points * (high - low), own["estimate"], atol=0.05)
+    assert_allclose(low + bars * (high - low), own[["lower", "upper"]], atol=0.05)
+    points, _, ends = profile_line(ax, "plan = pro")
+    assert_allclose(points, table[table["level"] == "pro"]["estimate"])
+    assert ends == ["0%", "100%"]
+    assert legend_names(ax) == [f"cluster {one} ({share:.0%})" for one, share in enumerate(fit.weights)]
+    assert line_names(plot.profile(table, columns="age")) == ["age"]
+    assert legend_names(plot.profile(fit.merge(1), replicates=20)) == ["segment 0"]
+    named = pd.DataFrame({AWKWARD[1]: np.array(["x", "y"])[fit.labels]}, mixed[0].index)
+    assert f"{AWKWARD[1]} = y" in words(plot.profile(fit, named, replicates=20))
+
+
+def made_profile(variable, level, estimates):
+    rows = {"cluster": range(len(estimates)), "estimate": estimates, "sd": 0.01}
+    frame = pd.DataFrame({"variable": variable, "level": pd.Series([level] * len(estimates))} | rows)
+    return frame.assign(lower=frame["estimate"] - 0.02, upper=frame["estimate"] + 0.02)
+
+
+def test_coefficients_are_not_taken_for_shares():
+    ax = plot.profile(
+        pd.concat([made_profile("coef", "a", [0.2, 0.4]), made_profile("coef", "b", [0.1, 0.3])])
+    )
+    assert line_names(ax) == ["coef[a]", "coef[b]"]
+    assert profile_line(ax, "coef[a]")[2] == ["0.180", "0.420"]
+
+
+def test_a_wide_profile_keeps_the_lines_that_differ():
+    ax = plot.profile(pd.concat([made_profile(f"x{i}", None, [0, i % 2]) for i in range(80)]))
+    assert line_names(ax) == [f"x{i}" for i in range(1, 80, 2)]
+    assert ax.get_title("left") == "the 40 of 80 lines that differ most"
+
+
+@pytest.mark.parametrize(
+    ("value", "spread", "text"),
+    [
+        (12345.678, 30, "12,346"),
+        (1e6 + 0.25, 0.1, "1,000,000.25"),
+        (-1e-5, 1, "0.0"),
+        (1.234e-9, 1e-10, "1.23e-09"),
+    ],
+)
+def test_numbers_keep_the_digits_that_matter(value, spread, text):
+    assert style.rounded(value, spread) == text
+
+
+@pytest.mark.parametrize(("by", "better"), [("bic", "lower"), ("cv", "higher")])
+def test_one_line_of_scores_has_its_errors_and_its_choice(by, better):
+    found = pc.select(pc.GMM, blobs(), k=[1, 2, 3], by=by, folds=3)
+    ax, table = plot.scores(found), found.table.sort_values("k")
+    assert_allclose(ax.lines[0].get_xydata(), table[["k", by]])
+    assert_allclose(np.ptp(np.array(ax.collections[0].get_segments())[..., 1], axis=1), 2 * table["se"])
+    assert_allclose(ax.lines[-1].get_xydata(), [[2, table[by].iloc[1]]])
+    assert better in ax.get_ylabel()
+
+
+def test_hopeless_settings_do_not_flatten_the_scores():
+    found = pc.select(pc.GMM, blobs() * [1, 1000], k=[1, 2], covariance=["EII", "EEI", "VVV"])
+    ax, table = plot.scores(found), found.table
+    assert legend_names(ax) == ["EEI", "VVV", "EII", "chosen: k = 2"]
+    assert set(table["covariance"][~table["bic"].between(*ax.get_ylim())]) == {"EII"}
+    assert ax.get_title("left") == "2 far worse, off the scale"
+
+
+def test_scores_of_named_and_unranked_models():
+    two, three = (pc.fit(pc.GMM(k), blobs()) for k in (2, 3))
+    named = pc.compare({AWKWARD[0]: two, AWKWARD[1]: three, "twin": two})
+    assert set(AWKWARD) < set(words(plot.scores(named)))
+    assert len(plot.scores(pc.compare([two, two])).lines) == 3
+    ax = plot.scores(pc.select(pc.GMM, blobs(), k=[2, 400]))
+    assert ax.get_title("left") == "1 of 2 models not ranked"
+
+
+def test_a_check_s_plots_place_the_data_among_the_replicates():
+    statistics = {AWKWARD[1]: np.mean, "gap": lambda x: np.sum(np.abs(x[:, 0] - 4) < 1.5)}
+    check = pc.ppc(pc.fit(pc.GMM(1), blobs()), statistics, replicates=50)
+    ax, (mean, gap) = plot.ppc(check), check.replicated.values()
+    assert set(statistics) | {"data: passed", "data: failed", "beyond 6 SDs"} <= set(words(ax))
+    assert_allclose(dots(ax)[:, 0], stats.zscore(mean))
+    places = [ax.collections[which].get_offsets()[0, 0] for which in (1, 3)]
+    assert_allclose(places, [(blobs().mean() - mean.mean()) / mean.std(), -6])
+    ax = plot.ppc(check, "gap")
+    assert sum(bar.get_height() for bar in ax.patches) == len(gap)
+    assert ax.lines[0].get_xdata()[0] == statistics["gap"](blobs())
+    assert legend_names(ax)[1].startswith("data: failed")
+    with pytest.raises(pc.InputError, match="no statistic 'tails'"):
+        plot.ppc(check, "tails")
+
+
 FRAME = pd.DataFrame({"a": [1.0, 2, 3], "b": list("xyz"), "c": np.nan})
 
 
@@ -198,6 +353,12 @@ FRAME = pd.DataFrame({"a": [1.0, 2, 3], "b": list("xyz"), "c": np.nan})
         (lambda: plot.silhouette([0, 1, 1], FRAME), "needs complete numeric data"),
         (lambda: plot.similarity([0, 1, 1]), "without data"),
         (lambda: plot.similarity([0, 1, 1], FRAME["a"], k=2), "only for the result of pc.stability"),
+        (lambda: plot.profile(FRAME), "not a profile"),
+        (lambda: plot.profile([0, 1]), "fit must be a Fit"),
+        (lambda: plot.profile(made_profile("a", None, [1]), columns="b"), "no variable 'b'"),
+        (lambda: plot.profile(made_profile("a", None, [1]), level=0.5), "pass the fit"),
+        (lambda: plot.scores(FRAME), "must be the result of pc.select"),
+        (lambda: plot.ppc(FRAME), "must be the result of pc.ppc"),
         (lambda: plot.gap(FRAME), "must come from pc.gap"),
     ],
 )

@@ -28,7 +28,8 @@ def scores(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     table = everything[everything["not_ranked"] == ""]
     if "k" not in table:
         table = table.assign(k=[fit.k for fit in comparison.fits.values()][: len(table)])
-    lines, ax, entries = _settings(table, by), style.axes(ax), []
+    lines, ax = _settings(table, by), style.axes(ax)
+    entries: list[tuple[Any, str]] = []
     tried = sorted(set(everything.get("k", table["k"])))
     for rank, (name, own) in enumerate(lines):
         look: dict[str, Any] = {"color": style.FAINT, "alpha": 0.5, "marker": ".", "linewidth": 0.8}
@@ -38,6 +39,7 @@ def scores(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
         values = own.set_index("k")[by].reindex(tried)
         (line,) = ax.plot(tried, values, markersize=4, zorder=2 + 1 / (rank + 1), **look)
         if len(lines) == 1:
+            own = own.sort_values("k")
             bars = ax.errorbar(own["k"], own[by], own["se"].fillna(0), fmt="none", color=look["color"])
             entries += [(bars, "± 1 SE of the difference")] * bool((own["se"] > 0).any())
         elif rank <= _MOST_NAMED:
@@ -49,8 +51,21 @@ def scores(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     style.name_axes(ax, "number of clusters, k", f"{by.upper()} ({better} is better)")
     style.legend(ax, [*entries, (ring[0], f"chosen: k = {table['k'].iloc[0]}")])
     unranked = len(everything) - len(table)
-    style.note(ax, [f"{unranked} of {len(everything)} models not ranked"] * bool(unranked))
+    remarks = [f"{unranked} of {len(everything)} models not ranked"] * bool(unranked)
+    if beyond := _zoom(ax, table, lines[0][1], by):
+        remarks.append(f"{beyond} far worse, off the scale")
+    style.note(ax, remarks)
     return ax
+
+
+def _zoom(ax: Axes, table: pd.DataFrame, best_line: pd.DataFrame, by: str) -> int:
+    """Keeps a few hopeless settings from flattening the rest. Returns how many models that hides."""
+    reach = max(best_line["delta"].max(), table["delta"].quantile(0.5, "higher"))
+    if not 0 < 2 * reach < table["delta"].max():
+        return 0
+    near = table[by][table["delta"] <= 1.05 * reach]
+    ax.set_ylim(near.min() - 0.06 * reach, near.max() + 0.06 * reach)
+    return int((~table[by].between(*ax.get_ylim())).sum())
 
 
 def _settings(table: pd.DataFrame, by: str) -> list[tuple[str, pd.DataFrame]]:

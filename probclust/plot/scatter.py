@@ -93,7 +93,8 @@ def _scatter(
     if (shapes := view.shapes) is None:
         return entries
     if len(shapes.means) <= _MOST_NAMED:
-        ax.scatter(*shapes.means.T, s=70, c=style.INK, marker="X", edgecolors="white", zorder=4)
+        across, up = shapes.means.T
+        ax.scatter(across, up, s=70, c=style.INK, marker="X", edgecolors="white", zorder=4)
         entries.append((style.marker("X", style.INK, "white"), "mean"))
     for cluster in shapes.elliptical:
         mean, scale, degrees = (own[cluster] for own in shapes)
@@ -135,7 +136,9 @@ def _histogram(
             density = student(degrees, mean, np.sqrt(scale))
             # A t's tails reach far beyond the rows.
             ends = np.clip(density.interval(0.9995), *(edges[[0, -1]] + 3.5 * np.sqrt(scale) * np.r_[-1, 1]))
-            grid = np.union1d(np.linspace(*ends, 141), np.clip(density.ppf(np.linspace(0, 1, 51)), *ends))
+            grid = np.union1d(
+                np.linspace(ends[0], ends[1], 141), np.clip(density.ppf(np.linspace(0, 1, 51)), *ends)
+            )
             ax.plot(grid, weights[cluster] * density.pdf(grid), color=palette[cluster])
         entries.append((Line2D([], [], color=style.INK), "fitted density"))
     elif shapes:

@@ -98,6 +98,14 @@ def test_named_columns_are_used_and_kinds_can_be_given(penguins, cluster):
     np.testing.assert_allclose(report["best"]["params"]["covariance"][0], joint, rtol=1e-5)
 
 
+@pytest.mark.parametrize("by", ["aic", "icl", "cv"])
+def test_the_ranking_is_by_the_score_asked_for(penguins, cluster, by):
+    report = cluster("penguins.csv", *QUICK, "--by", by, "--json")
+    expected = pc.select(pc.GMM, penguins[MEASUREMENTS], k=[1, 2, 3], by=by).table
+    assert (report["by"], report["report"]) == (by, None)
+    np.testing.assert_allclose(pd.DataFrame(report["table"])[["k", by]], expected[["k", by]], rtol=1e-4)
+
+
 def test_weights_weigh_the_rows_and_are_not_clustered(penguins, cluster):
     rows = penguins.dropna()[["sex", "body_mass_g"]].assign(w=np.linspace(0, 3, 333))
     rows.to_csv("survey.csv", index=False)
@@ -116,6 +124,10 @@ def test_weights_weigh_the_rows_and_are_not_clustered(penguins, cluster):
         (["--save", "penguins.csv"], "is an input file"),
         (["--out", "a.csv", "--save", "./a.csv"], "is also the file of --out"),
         (["--save", "absent/best.fit", "--k", "400"], "cannot write absent"),
+        (["--report", "absent/page.html", "--k", "400"], "cannot write absent"),
+        (["--report", "page.pdf"], "must end in .html"),
+        (["--save", "a.html", "--report", "a.html"], "is also the file of --save"),
+        (["--by", "loo"], "--by"),
     ],
 )
 def test_what_cannot_work_is_refused(penguins, refusal, arguments, message):
