@@ -109,7 +109,7 @@ def test_one_cluster_that_fails_its_check(page_of):
     assert "separate groups along" in part(page, "verdict")
     assert "failed its check" in text_of(part(page, "summary"))
     assert "no row's cluster is in doubt" in part(page, "uncertainty")
-    assert len(figures_in(page)) == 4
+    assert len(figures_in(page)) == 3
 
 
 def test_categories_alone_with_weights_and_cross_validation(page_of):
@@ -143,6 +143,7 @@ def test_a_wide_file_gives_a_small_page_with_the_columns_that_matter(page_of):
     assert len(page) < 600_000
     assert {row[0].split()[0] for row in rows_of(page, "profile")} >= {f"x{n}" for n in range(380, 400)}
     assert len(rows_of(page, "profile")) == 60
+    assert "40 of the 400 columns" in part(page, "checks")
     assert "x339 and 60 more" in text_of(part(page, "data"))
 
 
@@ -168,7 +169,8 @@ def test_no_output_is_replaced_unless_all_are(page_of, refusal, monkeypatch):
 def test_markup_stays_text_in_the_page_and_its_figures(hostile):
     page = hostile.read_text(encoding="utf-8")
     assert [row[0] for row in rows_of(page, "columns")[:5]] == NAMES
-    assert {f"</svg> = {level}" for level in LEVELS} <= {row[0] for row in rows_of(page, "profile")}
+    lines = {*NAMES[:2], *(f"</svg> = {level}" for level in LEVELS)}
+    assert lines <= {row[0] for row in rows_of(page, "profile")}
     assert NAMES[3] in text_of(part(page, "verdict"))
     assert not re.search('<script|<svg|</svg|<b>|<img src(?!="data:)', page)
     _, profile, scatter, _ = (" ".join(figure.itertext()) for figure in figures_in(page))

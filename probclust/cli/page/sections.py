@@ -16,6 +16,7 @@ from probclust.results.fit import Fit
 from probclust.results.report import SHARE
 from probclust.selection.comparison import Comparison
 from probclust.selection.criteria import PENALISED
+from probclust.selection.discrepancies import Plan
 
 MOST_COLUMNS, MOST_MODELS, MOST_LINES, MOST_CLUSTERS = 40, 15, 60, 20
 SURE = 0.8
@@ -44,7 +45,9 @@ def data(report: ClusterReport) -> Section:
     def column(name: str) -> dict[str, Any]:
         found = {"name": name, "treatment": treatment(name), "levels": levels.get(name), "range": None}
         if treatment(name) == "number":
-            found["range"] = f"{frame[name].min():,.10g} to {frame[name].max():,.10g}"
+            low, high = frame[name].min(), frame[name].max()
+            spread = 10 if low % 1 == high % 1 == 0 else (high - low) / 10
+            found["range"] = f"{style.rounded(low, spread)} to {style.rounded(high, spread)}"
         return found | {"gaps": None if name in not_used else gaps[name]}
 
     others = defaultdict(list)
@@ -78,7 +81,7 @@ def comparison(found: Comparison) -> Section:
         "close": sorted(set(close["k"])),
         "models": ranked.head(MOST_MODELS).to_dict("records"),
         "notes": found.notes,
-        "plot": draw(pc.plot.scores, found),
+        "plot": draw(pc.plot.scores, found) if len(ranked) > 1 else None,
     }
 
 
@@ -122,7 +125,7 @@ def _line(own: pd.DataFrame) -> dict[str, Any]:
     name, level, is_share = own[["variable", "level", "is_share"]].iloc[0]
     spread = own["sd"].median() if own["sd"].notna().any() else np.ptp(own["estimate"]) / 10
     cells = {row.cluster: _cell(row, None if is_share else spread) for row in own.itertuples()}
-    return {"name": name, "level": level, "cells": cells}
+    return {"name": name, "level": None if pd.isna(level) else level, "cells": cells}
 
 
 def _cell(row: Any, spread: float | None) -> list[str]:
@@ -148,7 +151,7 @@ def checks(fit: Fit, replicates: int, seed: int) -> Section:
         check = pc.ppc(fit, replicates=replicates, seed=seed)
     except InputError as error:
         return {"refusal": str(error)}
-    rows = check.table.to_dict("records")
+    rows, plan = check.table.to_dict("records"), Plan.of(fit._table, fit._measures, conditional=False)
     for row in rows:
         spread = (row["upper"] - row["lower"]) / 4
         row |= {name: style.rounded(row[name], spread) for name in ("observed", "expected", "lower", "upper")}
@@ -156,6 +159,8 @@ def checks(fit: Fit, replicates: int, seed: int) -> Section:
         "refusal": "",
         "check": check,
         "replicates": len(next(iter(check.replicated.values()))),
+        "columns_seen": len(plan.names),
+        "rows_sampled": None if isinstance(plan.rows, slice) else len(plan.rows),
         "rows": rows,
         "plot": draw(pc.plot.ppc, check, height=assessments.height_of(check)),
     }
