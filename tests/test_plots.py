@@ -308,7 +308,7 @@ def test_hopeless_settings_do_not_flatten_the_scores():
     ax, table = plot.scores(found), found.table
     assert legend_names(ax) == ["EEI", "VVV", "EII", "chosen: k = 2"]
     assert set(table["covariance"][~table["bic"].between(*ax.get_ylim())]) == {"EII"}
-    assert ax.get_title("left") == "2 far worse, off the scale"
+    assert ax.get_title("left") == "2 worse, off the scale"
 
 
 def test_scores_of_named_and_unranked_models():

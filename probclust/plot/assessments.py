@@ -53,7 +53,7 @@ def scores(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     unranked = len(everything) - len(table)
     remarks = [f"{unranked} of {len(everything)} models not ranked"] * bool(unranked)
     if beyond := _zoom(ax, table, lines[0][1], by):
-        remarks.append(f"{beyond} far worse, off the scale")
+        remarks.append(f"{beyond} worse, off the scale")
     style.note(ax, remarks)
     return ax
 

@@ -78,7 +78,9 @@ def hostile(tmp_path_factory):
     frame["<b>constant</b>"] = 1
     frame.to_csv(folder / FILE, index=False)
     arguments = ["--k", "1-2", "--covariance", "full", "--report", str(folder / "page.html")]
-    assert main(["cluster", str(folder / FILE), *arguments]) == 0
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sections, "MOST_REPLICATES", 40)
+        assert main(["cluster", str(folder / FILE), *arguments]) == 0
     return folder / "page.html"
 
 
@@ -153,17 +155,19 @@ def test_a_long_file_gives_a_small_page(page_of):
     assert any("10,000 of 12,000 rows" in figure.itertext() for figure in figures_in(page))
 
 
-def test_no_output_is_replaced_unless_all_are(page_of, refusal, monkeypatch):
+@pytest.mark.usefixtures("page_of")
+def test_no_output_is_replaced_unless_all_are(refusal, monkeypatch):
     def fill_the_disk(path, _):
         path.write_text("half")
         raise OSError(28, "No space left on device")
 
-    page = page_of(blobs(), *TWO)
-    Path("out.csv").write_text("old")
+    pd.DataFrame(blobs(), columns=["a", "b"]).to_csv("data.csv", index=False)
+    for file in (files := [Path("out.csv"), Path("a.html")]):
+        file.write_text("old")
     monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
     message = refusal("cluster", "data.csv", *TWO, "--out", "out.csv", "--report", "a.html")
     assert "cannot write a.html: No space left" in message
-    assert (Path("out.csv").read_text(), Path("a.html").read_text(encoding="utf-8")) == ("old", page)
+    assert [file.read_text() for file in files] == ["old", "old"]
 
 
 def test_markup_stays_text_in_the_page_and_its_figures(hostile):

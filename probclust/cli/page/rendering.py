@@ -4,7 +4,7 @@ import math
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from probclust import __version__
+import probclust as pc
 from probclust.cli.page import sections
 from probclust.cli.report import ClusterReport
 from probclust.cli.table import counted
@@ -24,7 +24,7 @@ def render(report: ClusterReport) -> bytes:
     replicates = sections.replicates_for(fit)
     page = environment.get_template("page.html").render(
         file=report.file.name,
-        version=__version__,
+        version=pc.__version__,
         seed=seed,
         fit=fit,
         replicates=replicates,
