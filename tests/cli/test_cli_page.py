@@ -145,7 +145,7 @@ def test_a_wide_file_gives_a_small_page_with_the_columns_that_matter(page_of):
     assert len(page) < 600_000
     assert {row[0].split()[0] for row in rows_of(page, "profile")} >= {f"x{n}" for n in range(380, 400)}
     assert len(rows_of(page, "profile")) == 60
-    assert "40 of the 400 columns" in part(page, "checks")
+    assert "40 of the 400 columns" in text_of(part(page, "checks"))
     assert "x339 and 60 more" in text_of(part(page, "data"))
 
 
