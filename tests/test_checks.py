@@ -134,7 +134,7 @@ def test_many_statistics_do_not_fail_a_true_model_more_often():
     def failure(seed):
         x = np.random.default_rng(seed).normal(size=60)
         statistics = {str(row): lambda data, row=row: data[row] for row in range(30)}
-        return not pc.ppc(pc.fit(pc.GMM(1), x), statistics, 39, seed=seed).passed
+        return not pc.ppc(pc.fit(pc.GMM(1), x), statistics, 39, level=0.05, seed=seed).passed
 
     assert sum(map(failure, range(40))) <= 5  # one at a time, 30 statistics would fail 31
 
@@ -158,7 +158,7 @@ def test_a_custom_family_and_sparse_rows():
     [
         ({"statistics": [np.max]}, "dict"),
         ({"statistics": {"rows": lambda data: data}}, "'rows' must give one finite number"),
-        ({"replicates": 10}, "no check could fail"),
+        ({"replicates": 5}, "at least 9"),
         ({"refit": "yes"}, "refit"),
     ],
 )

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from support import customers, from_gallery
+from support import blobs, customers, from_gallery, same_partition
 
 import probclust as pc
 
@@ -104,6 +104,13 @@ def test_overrides_and_a_custom_family_among_the_columns(fitted, tmp_path):
     assert pc.load(tmp_path / "fit", model).predict_proba(frame) == pytest.approx(fit.responsibilities)
     with pytest.raises(pc.InputError, match="model="):
         pc.load(tmp_path / "fit").predict(frame)
+
+
+def test_clusters_that_only_some_columns_show_are_found():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(blobs(), columns=["a", "b"]).assign(c=rng.choice(list("abcdef"), 300))
+    frame["d"] = frame["e"] = rng.choice(["yes", "no"], 300)
+    assert same_partition(pc.fit(pc.Mixture(pc.Auto(), 2), frame).labels, np.arange(300) // 150)
 
 
 def test_equal_families_are_joined_and_other_columns_set_aside():

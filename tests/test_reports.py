@@ -60,6 +60,16 @@ def test_profile(fitted):
     assert (fit.profile(level=0.5)["upper"] <= table["upper"]).all()
 
 
+def test_a_share_of_0_is_not_certain():
+    frame = pd.DataFrame({"x": blobs()[50:, 0], "side": np.repeat(["left", "right"], [100, 150])})
+    fit = pc.fit(pc.Mixture(pc.Auto(), 2), frame)
+    exact = stats.binomtest(0, 150).proportion_ci()
+    for row in (fit.profile().query("level == 'left'"), fit.intervals().query("element == 'side=left'")):
+        assert row[["lower", "upper"]].iloc[0].tolist() == pytest.approx(exact)
+        assert row["upper"].iloc[1] == 1
+    assert fit.profile().query("variable == 'x'")["level"].tolist() == [None, None]
+
+
 def latent_classes_with_an_outcome(seed, n=2000):
     rng = np.random.default_rng(seed)
     labels = (rng.random(n) < 0.4).astype(int)

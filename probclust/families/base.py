@@ -50,7 +50,15 @@ class Blurred:
     space: Space
 
 
-Method = Space | Blurred | Dealer
+@dataclasses.dataclass(frozen=True)
+class OnColumns:
+    """Starts from some columns alone. Together with the others, the clusters that only they show can be missed."""
+
+    positions: tuple[int, ...]
+    method: "Method"
+
+
+Method = Space | Blurred | Dealer | OnColumns
 
 
 def lost_in(exact: Array, dtype: Any) -> Array:

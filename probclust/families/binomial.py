@@ -211,6 +211,9 @@ class BinomialClusters(Clusters):
     def _trials(self, covariates: Any) -> np.ndarray:
         return Trials.of(self.table, self.family.trials).at(covariates)
 
+    def row_shares(self) -> dict[str, tuple[Hashable, ...]]:
+        return {"probability": self.table.columns} if np.array_equal(self.family.trials, 1) else {}
+
     def means(self, covariates: np.ndarray | None) -> np.ndarray:
         return self.by_column("probability")[:, None] * self._trials(covariates)
 

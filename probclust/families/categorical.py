@@ -1,6 +1,6 @@
 """Categories: latent class analysis."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -201,6 +201,9 @@ class CategoricalClusters(Clusters):
         return (
             np.column_stack([draw_levels(chances[:, :count][labels], rng) for chances, count in items]) * 1.0
         )
+
+    def row_shares(self) -> dict[str, tuple[Hashable, ...]]:
+        return {"probabilities": self.table.columns}
 
     def means(self, covariates: np.ndarray | None) -> np.ndarray:
         """Of the codes."""

@@ -45,6 +45,10 @@ class Clusters:
         """What the likelihood takes each column for: "continuous", a "count", a "share" or a "direction"."""
         return ["count" if self.family.discrete else "continuous"] * self.table.n_columns
 
+    def row_shares(self) -> dict[str, tuple[Hashable, ...]]:
+        """The parameters that are shares of a cluster's rows, each with its columns."""
+        return {}
+
     def normal_scores(self, values: np.ndarray) -> np.ndarray | None:
         """For elliptical clusters, clusters x rows: Mahalanobis distances, as standard normals if the model holds."""
         return None

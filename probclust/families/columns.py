@@ -20,6 +20,7 @@ from probclust.families.base import (
     Family,
     Method,
     Need,
+    OnColumns,
     Within,
     call_with_covariates,
     check_family,
@@ -163,10 +164,12 @@ class Columns(BuiltIn):
             part.family.require_support(table.part(part.positions))
 
     def start_methods(self, table: Table) -> tuple[Method, ...]:
-        first, *others = self.families.values()
-        if not others:
-            return first.start_methods(table)
-        return ("scaled", Blurred("scaled"), "whitened") if table.codings else ("scaled", "whitened")
+        parts = self.parts_for(table)
+        if len(parts) == 1:
+            return parts[0].family.start_methods(table)
+        own = [(part, part.family.start_methods(table.part(part.positions))) for part in parts]
+        alone = (OnColumns(tuple(part.positions), methods[turn]) for turn in (0, -1) for part, methods in own)
+        return "scaled", Blurred("scaled") if table.codings else "whitened", *dict.fromkeys(alone)
 
     def tuned(self, table: Table, need: Need, k: int, within: Within) -> Components | None:
         parts = self.parts_for(table)
@@ -310,6 +313,13 @@ class ColumnClusters(Clusters):
         for part, own in parts:
             means[..., part.positions] = own
         return means
+
+    def row_shares(self) -> dict[str, tuple[Hashable, ...]]:
+        return {
+            name: columns
+            for part, own in self._parts()
+            for name, columns in part.named(own.row_shares()).items()
+        }
 
     def normal_scores(self, values: np.ndarray) -> np.ndarray | None:
         scores = (own.normal_scores(values[:, part.positions]) for part, own in self._parts())

@@ -218,7 +218,8 @@ class Lines:
     def working(self, table: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The terms, the response on their scale, and its weights."""
         y = table.values[:, 0].astype(np.float64)
-        return self.response.design.matrix(table.covariates, y), *self.response.start(y, table.covariates)
+        working, weights = self.response.start(np.where(np.isnan(y), np.nanmedian(y), y), table.covariates)
+        return self.response.design.matrix(table.covariates, y), working, weights
 
     @staticmethod
     def least_squares(terms: np.ndarray, working: np.ndarray, weights: np.ndarray) -> np.ndarray:

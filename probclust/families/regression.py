@@ -126,8 +126,8 @@ class Regression(BuiltIn):
     def adapt(self, table: Table, within: Within) -> "Regression":
         standard = self.response_for(table, standard=True)
         working = Lines(standard).working(table)[1]
-        centre = standard.centre + standard.unit * np.nanmean(working)
-        unit = standard.unit * (1 if self.discrete else np.nanstd(working))
+        centre = standard.centre + standard.unit * working.mean()
+        unit = standard.unit * (1 if self.discrete else working.std())
         return replace(
             self, response=self.response_for(table, False), typical=(standard.design, centre, unit)
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,10 @@ class Refitter:
         self.solution, self.table = solution.narrowed(), table
         self.structure = self.solution.structure
         self._compacts = self.structure.rugged and compacted(table)[1] is not None
-        self._start = self._climber(compacted(table)[0] if self._compacts else table).again(
-            self.solution.params
-        )
+
+    @cached_property
+    def _start(self) -> Attempt:
+        return self._climber(compacted(self.table)[0] if self._compacts else self.table).again(self.solution.params)
 
     def _climber(self, table: Table) -> Climber:
         return climber_on(self.structure, table, self.solution.hard, Progress(False))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from probclust.data.table import Table
-from probclust.families.base import Blurred, Dealer, Method, Space
+from probclust.families.base import Blurred, Dealer, Method, OnColumns, Space
 from probclust.geometry.seeding import (
     bisect,
     cluster_means,
@@ -94,6 +94,9 @@ def _partitions_by(
     scaled ones too."""
     if isinstance(method, Dealer):
         yield from (method.deal(table, k, rng) for _ in range(count))
+        return
+    if isinstance(method, OnColumns):
+        yield from _partitions_by(method.method, table.part(method.positions), k, count, rng, polish)
         return
     if isinstance(method, Blurred):
         units = (

@@ -75,6 +75,22 @@ def tails_of(level: Any) -> np.ndarray:
     return np.array([1 - level, 1 + level]) / 2
 
 
+def off_the_bounds(frame: "pd.DataFrame", shares: Any, sizes: np.ndarray, tail: float) -> "pd.DataFrame":
+    """Bootstrap intervals of the `shares`, made no narrower at 0 and 1 than a count of none or all would leave them.
+
+    No resample has a level that a cluster's rows lack, so they would claim certainty.
+    """
+    reach = tail ** (1 / np.maximum(sizes[frame["cluster"]], 1e-9))
+    lower, upper = (
+        np.where(frame["lower"] < 1e-6, 0, frame["lower"]),
+        np.where(frame["upper"] > 1 - 1e-6, 1, frame["upper"]),
+    )
+    return frame.assign(
+        lower=np.where(shares, np.minimum(lower, reach), frame["lower"]),
+        upper=np.where(shares, np.maximum(upper, 1 - reach), frame["upper"]),
+    )
+
+
 def interval_table(
     draws: Draws,
     k: int,

@@ -21,7 +21,7 @@ from probclust.models.base import Model
 from probclust.models.independent import MixtureStructure
 from probclust.models.kmeans import Centres
 from probclust.results import report
-from probclust.results.diagnostics import Diagnosis, diagnose, interval_table, tails_of
+from probclust.results.diagnostics import Diagnosis, diagnose, interval_table, off_the_bounds, tails_of
 from probclust.results.export import to_arviz
 from probclust.results.imputation import completed
 from probclust.results.outliers import outlier_scores
@@ -356,7 +356,11 @@ class Fit(Summarised):
                 self._posterior("intervals").of_first(self.k), self.k, elements, tails, None
             )
         estimate = self._predictor.estimate | {"weights": self.sizes / self.n}
-        return interval_table(self._bootstrap(replicates, read_seed(seed)), self.k, elements, tails, estimate)
+        table = interval_table(
+            self._bootstrap(replicates, read_seed(seed)), self.k, elements, tails, estimate
+        )
+        shares = table["parameter"].isin(list(self._predictor.population.clusters.row_shares()))
+        return off_the_bounds(table, shares, self.sizes, tails[0])
 
     def profile(
         self, external: Any = None, *, level: float = 0.95, replicates: int = 200, seed: Any = 0

@@ -12,7 +12,7 @@ from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.families.clusters import Variable
 from probclust.inference.bootstrap import Resampler
-from probclust.results.diagnostics import tails_of
+from probclust.results.diagnostics import off_the_bounds, tails_of
 from probclust.results.predictor import Named, Predictor, one_draw
 from probclust.runtime import parallel_map, quiet_product, scope
 
@@ -65,12 +65,13 @@ def profile(
         estimate["weights"] = fit.sizes[None] / fit.n
     if outcomes is None:
         spread = _model_profile(predictor, draws, merge, fit.n)
-        centre = (
-            _model_profile(predictor, estimate, merge, fit.n) if fit._solution.posterior is None else None
-        )
-        return _frame(
-            centre or {name: own.mean(axis=0, keepdims=True) for name, own in spread.items()}, spread, tails
-        )
+        if fit._solution.posterior is not None:
+            return _frame(
+                {name: own.mean(axis=0, keepdims=True) for name, own in spread.items()}, spread, tails
+            )
+        frame = _frame(_model_profile(predictor, estimate, merge, fit.n), spread, tails)
+        columns = [name for own in predictor.population.clusters.row_shares().values() for name in own]
+        return off_the_bounds(frame, frame["variable"].isin(columns), fit.sizes @ merge, tails[0])
 
     shares, resampler = table.of_counted(fit.responsibilities), Resampler(table, seed)
     weights = table.weights * (1 if table.context.copies is None else table.context.copies[: table.n_rows])
@@ -164,8 +165,8 @@ def _frame(centre: Mapping[Variable, np.ndarray], spread: Profile, tails: np.nda
     differences = estimates - estimates[:, :1]
     bounds = np.where(np.isnan(differences), np.nan, np.quantile(draws - draws[..., :1], tails, axis=1))
     columns = {
-        "variable": pd.Series([name for name, _ in centre], dtype=object).repeat(k).array,
-        "level": pd.Series([level for _, level in centre], dtype=object).repeat(k).array,
+        "variable": pd.Series([name for name, _ in centre for _ in range(k)], dtype=object),
+        "level": pd.Series([level for _, level in centre for _ in range(k)], dtype=object),
         "cluster": np.tile(np.arange(k), len(centre)),
     }
     numbers = estimates, draws.std(axis=1), *np.quantile(draws, tails, axis=1), differences, *bounds

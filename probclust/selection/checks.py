@@ -36,7 +36,7 @@ def ppc(
     replicates: int = 200,
     refit: bool | str = "auto",
     *,
-    level: float = 0.05,
+    level: float = 0.025,
     seed: Any = 0,
     progress: bool | None = None,
 ) -> Check:
@@ -47,7 +47,7 @@ def ppc(
             its fit. By default, features that the family does not fit.
         refit: whether a point estimate is fitted again to each replicate, as it is by default. A posterior
             gives each replicate a draw of its own instead.
-        level: how often a true model may fail.
+        level: how often a true model may fail. It is at least 1 / (replicates + 1).
     """
     table, seed = one_row_each(require_fit(fit, "fit", "predictive check")), read_seed(seed)
     replicates, bayesian = _read_replicates(replicates, level), fit._solution.posterior is not None
@@ -117,7 +117,7 @@ def prior_check(
     statistics: Mapping[str, Callable[[Any], float]] | None = None,
     replicates: int = 200,
     *,
-    level: float = 0.05,
+    level: float = 0.025,
     seed: Any = 0,
     frequencies: Any = None,
     covariates: Any = None,
@@ -149,11 +149,7 @@ def prior_check(
 
 def _read_replicates(replicates: Any, level: Any) -> int:
     tails_of(level)
-    if (whole_number("replicates", replicates) + 1) * level < 1:
-        raise InputError(
-            f"with {replicates} replicates no check could fail at level {level}: use {int(1 / level)} or more"
-        )
-    return int(replicates)
+    return whole_number("replicates", replicates, least=9)
 
 
 def _has_conditional_means(fit: Fit, table: Table) -> bool:
@@ -231,4 +227,4 @@ def _check(
         )
         for name, statistic in statistics.items()
     }
-    return Check(kind, level, str(model), measured, table, replicate, tuple(sound))
+    return Check(kind, max(level, 1 / (len(sound) + 1)), str(model), measured, table, replicate, tuple(sound))

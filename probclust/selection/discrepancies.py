@@ -126,7 +126,8 @@ class View:
 
     @cached_property
     def standard(self) -> np.ndarray:
-        return self.residuals / np.sqrt(self.variances + 1e-300)[..., None]
+        # A cluster of one row has no variance, and the other rows would be infinitely far from it.
+        return np.clip(self.residuals / np.sqrt(self.variances + 1e-300)[..., None], -1e30, 1e30)
 
     @cached_property
     def normal_scores(self) -> Any:

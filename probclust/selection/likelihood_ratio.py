@@ -1,7 +1,7 @@
 """`pc.lrt`: the parametric bootstrap likelihood-ratio test (McLachlan 1987)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -72,7 +72,8 @@ def lrt(
         read_seed(seed),
     )
     for name, fit in (("small", small), ("large", large)):
-        if fit.estimator != "maximum likelihood":
+        # A spare cluster often has nothing but collapsed maxima, and that is no evidence for it.
+        if fit.estimator != "maximum likelihood" and not (fit.collapse and fit is large):
             cause = f"every start of {name} collapsed" if fit.collapse else f"{name} is by {fit.estimator}"
             raise InputError(f"lrt needs maximum-likelihood fits, but {cause}")
     if difference := difference_between(small, large) or (
@@ -109,7 +110,11 @@ class _Ratios:
     def __init__(self, small: Fit, large: Fit, seed: int):
         self.population, self.seed = small._predictor.population, seed
         self.tables = [one_row_each(fit._table) for fit in (small, large)]
-        self.small, self.large = map(Refitter, (small._solution, large._solution), self.tables)
+        solution = large._solution
+        if large.collapse:
+            structure = large._settled.bind(large._table, "likelihood", large.k)
+            solution = replace(solution, structure=structure, params=None, estimates={})
+        self.small, self.large = map(Refitter, (small._solution, solution), self.tables)
         self.methods = large._settled.start_methods(self.tables[1])
 
     def run(self, replicates: int, starts: int, bar: Progress) -> tuple[float, np.ndarray]:

@@ -91,8 +91,8 @@ class Check(Summarised):
                 if len(statistic.where) == 1
                 else _share_at_least(worst[name], worst[name][0]),
                 "adjusted": adjusted,
-                "passed": adjusted > self.level,
-                "meaning": "" if adjusted > self.level else words.replace("{}", statistic.where[place]),
+                "passed": passed,
+                "meaning": "" if passed else words.replace("{}", statistic.where[place]),
             }
 
         return [record(name) for name in self._measured]

@@ -131,9 +131,7 @@ def _line(own: pd.DataFrame) -> dict[str, Any]:
 def _cell(row: Any, spread: float | None) -> list[str]:
     """The estimate, and the ends of its interval if it has one. Without a `spread` they are shares."""
     values = [value for value in (row.estimate, row.lower, row.upper) if not np.isnan(value)]
-    texts = [f"{value:z.1%}" if spread is None else style.rounded(value, spread) for value in values]
-    # No resample has a level that its cluster's rows lack, so "0% to 0%" would claim too much.
-    return texts[:1] if set(texts) in ({"0.0%"}, {"100.0%"}) else texts
+    return [f"{value:z.1%}" if spread is None else style.rounded(value, spread) for value in values]
 
 
 def uncertainty(fit: Fit) -> Section:
