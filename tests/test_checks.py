@@ -139,6 +139,45 @@ def test_many_statistics_do_not_fail_a_true_model_more_often():
     assert sum(map(failure, range(40))) <= 5  # one at a time, 30 statistics would fail 31
 
 
+def test_gaps_that_depend_on_other_columns_do_not_fail_a_true_model():
+    x = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.9], [0.9, 1]], 2000)
+    x[x[:, 0] > 0, 1] = np.nan
+    assert pc.ppc(pc.fit(pc.GMM(1), x), replicates=60).passed
+
+
+def test_correlations_of_opposite_sign_do_not_cancel():
+    rng = np.random.default_rng(0)
+    x = np.vstack([rng.normal(size=(400, 2)) @ [[1, sign / 2], [0, 1]] + 5 * sign for sign in (1, -1)])
+    assert not pc.ppc(pc.fit(pc.GMM(2, "diag"), x)).table.set_index("statistic")["passed"][
+        "association by cluster"
+    ]
+
+
+def test_the_short_tail_of_a_statistic_counts_at_any_offset():
+    x = np.random.default_rng(0).uniform(0, 10, 300)
+    heavy = pc.ppc(pc.fit(pc.Mixture(pc.StudentT(degrees=2.5), 1), x), {"variance": np.var, "range": np.ptp})
+    assert len(heavy.failures) == 2
+    assert not pc.ppc(pc.fit(pc.GMM(1), x**3 / 100 + 1.7e9), {"least": np.min}).passed
+
+
+def test_statistics_get_whole_numbers_and_every_row():
+    counts = np.random.default_rng(0).poisson(3, 100)
+    assert pc.ppc(
+        pc.fit(pc.Mixture(pc.Poisson(), 1), counts), {"mode": lambda x: np.bincount(x).argmax()}, 20
+    ).passed
+    with_empty = np.insert(counts * 1.0, 5, np.nan)
+    check = pc.ppc(pc.fit(pc.GMM(1), with_empty), {"empty": lambda x: np.isnan(x).argmax()}, 20)
+    assert (check.replicated["empty"] == 5).all()
+
+
+def test_what_cannot_be_simulated_is_refused():
+    with pytest.raises(pc.InputError, match="whole frequencies.*row 0 has 1.5"):
+        pc.ppc(pc.fit(pc.GMM(2), blobs(), frequencies=np.full(300, 1.5)))
+    model, lifetimes, options, _ = from_gallery("models", "survival").example(np.random.default_rng(0))
+    with pytest.raises(pc.InputError, match="censored"):
+        pc.ppc(pc.fit(model, lifetimes, pc.EM(restarts=1), **options))
+
+
 def test_a_custom_family_and_sparse_rows():
     rng = np.random.default_rng(0)
     family = from_gallery("models", "zero_inflated").ZeroInflated()
@@ -196,6 +235,7 @@ def test_the_ratio_test_of_a_membership_covariate():
     ("large", "cause"),
     [
         (lambda: pc.fit(pc.GMM(1), blobs()), "special case"),
+        (lambda: pc.fit(pc.GMM(3, "diag"), blobs()), "not a special case"),
         (lambda: pc.fit(pc.GMM(3), blobs() * 2), "different data"),
         (lambda: pc.fit(pc.GMM(3), blobs()[::-1]), "another order"),
         (lambda: pc.fit(pc.GMM(3), blobs(), pc.VI()), "maximum-likelihood"),

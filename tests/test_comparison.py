@@ -94,6 +94,41 @@ def test_loo_refits_a_row_that_importance_sampling_cannot_reach(monkeypatch):
     assert unaided.table["pareto_k"][0] > 0.7 and "unreliable" in unaided.summary()
 
 
+def test_a_probability_of_0_does_not_decide_cross_validation():
+    rates = np.repeat([[2, 5, 0.2, 3, 0.1, 0.3], [5, 0.5, 2, 0.1, 0.2, 3]], 100, axis=0)
+    for seed in range(5, 12):
+        items = np.random.default_rng(seed).poisson(rates) > 1
+        selection = pc.select(lambda k: pc.Mixture(pc.Bernoulli(), k), items, k=[1, 2], by="cv", folds=5)
+        assert selection.best.k == 2 and selection.table["cv"][0] > selection.best.log_likelihood - 25
+
+
+def test_fractional_frequencies_are_split_between_folds():
+    values, times = np.unique(COUNTS, return_counts=True)
+    scores = [
+        pc.compare([pc.fit(pc.Mixture(pc.Poisson(), 2), values, frequencies=times * scale)], "cv").table[
+            "cv"
+        ][0]
+        for scale in (1, 1.0001)
+    ]
+    assert scores[1] == pytest.approx(scores[0], abs=0.2)
+
+
+def test_data_sets_are_told_apart_by_more_than_their_columns():
+    rng = np.random.default_rng(0)
+    a = np.arange(100) % 2
+    fit = lambda data, **options: pc.fit(pc.Mixture(pc.Bernoulli(), 1), data, **options)  # noqa: E731
+    same, other = np.column_stack([a, a]), np.column_stack([a, rng.permutation(a)])
+    assert pc.compare([fit(other), fit(sparse.csr_array(other))]).table["delta"].max() < 1e-9
+    with pytest.raises(pc.InputError, match="other values"):
+        pc.compare([fit(same), fit(other)])
+    with pytest.raises(pc.InputError, match="other groups"):
+        pc.compare([fit(other, groups=np.arange(100) // 2), fit(other, groups=np.arange(100) % 50)])
+    counts = np.column_stack([COUNTS, rng.poisson(4, 80)])
+    swapped = (pc.Columns({j: pc.Poisson(), 1 - j: pc.Gaussian()}) for j in (0, 1))
+    with pytest.raises(pc.InputError, match="densities for other columns"):
+        pc.compare([pc.fit(pc.Mixture(family, 1), counts) for family in swapped])
+
+
 def test_a_winner_at_the_edge_is_flagged():
     assert pc.select(pc.GMM, X, k=[1, 2]).at_edge == {"k": 2}
     assert "k = 2 is at the edge" in pc.select(pc.GMM, X, k=[2, 3]).summary()
@@ -131,6 +166,7 @@ def test_families_of_one_measure_are_compared():
         (lambda: pc.fit(pc.KMeans(2), X), "auto", "no likelihood"),
         (lambda: pc.fit(pc.GMM(1), X), "elbo", "no ELBO"),
         (lambda: pc.fit(pc.GMM(1), X), "loo", "no posterior"),
+        (lambda: pc.fit(pc.GMM(2), X[::-1]), "cv", "other folds"),
         (lambda: pc.fit(pc.GMM(2), np.log(X + 5)), "cv", "other values"),
         (lambda: pc.fit(pc.GMM(2), X, sampling_weights=np.arange(200) + 1), "auto", "weights"),
         (lambda: pc.fit(pc.GMM(2), X, known_labels=pd.Series([0] + [None] * 199)), "auto", "known labels"),

@@ -46,6 +46,17 @@ def calls(monkeypatch):
 
 
 @pytest.mark.quick
+def test_sampling_weights_weigh_the_elbow_and_stability():
+    x = np.vstack([blobs(), np.random.default_rng(0).normal((4, 3), 1, (60, 2))])
+    weights = np.repeat([1, 3, 0], [150, 150, 60])
+    curves = [
+        pc.elbow(model, x, k=[1, 2, 3], by="inertia", sampling_weights=weights).table
+        for model in (pc.GMM, pc.KMeans)
+    ]
+    assert curves[0]["inertia"][:2].tolist() == pytest.approx(curves[1]["inertia"][:2].tolist())
+    assert pc.stability(pc.KMeans, x, k=[1, 2], replicates=5, sampling_weights=weights).k == 2
+
+
 def test_elbow_of_the_inertia():
     x = three()
     found = pc.elbow(pc.KMeans, x, k=range(1, 8))

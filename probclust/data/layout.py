@@ -28,11 +28,20 @@ class Layout:
     """Maps [1, kept columns] to the columns that were set aside, if they follow from them."""
     flat: bool = False
     codings: Mapping[Hashable, Coding] = field(default_factory=dict)
+    integers: frozenset[Hashable] = frozenset()
+    """The columns that had an integer type."""
 
     @staticmethod
     def whole(table: Table) -> "Layout":
         kept = np.arange(table.n_columns)
-        return Layout(table.columns, table.index is not None, kept, flat=table.flat, codings=table.codings)
+        return Layout(
+            table.columns,
+            table.index is not None,
+            kept,
+            flat=table.flat,
+            codings=table.codings,
+            integers=table.integers,
+        )
 
     @property
     def names(self) -> list[Hashable]:
@@ -107,9 +116,16 @@ class Layout:
         return replace(table, codings=codings).counting(table.counted, buffer)
 
     def write(
-        self, rows: np.ndarray, dropped: Mapping[Hashable, Any] | None = None, index: Any = None
+        self,
+        rows: np.ndarray,
+        dropped: Mapping[Hashable, Any] | None = None,
+        index: Any = None,
+        whole: bool = False,
     ) -> Any:
-        """Rows over the kept columns in the form of the input, with what is known of the other columns."""
+        """Rows over the kept columns in the form of the input, with what is known of the other columns.
+
+        With `whole`, a column that had an integer type gets it again if its values allow.
+        """
         columns = {
             name: self.codings[name].decode(cells) if name in self.codings else cells
             for name, cells in zip(self.names, rows.T, strict=True)
@@ -119,6 +135,10 @@ class Layout:
             for name, cells in zip(aside, (self.rebuild[0] + rows @ self.rebuild[1:]).T, strict=True):
                 given = np.asarray(columns.get(name, cells), np.float64)
                 columns[name] = np.where(np.isnan(given), cells, given)
+        for name in self.integers.intersection(columns).difference(self.codings) if whole else ():
+            columns[name] = (
+                cells.astype(np.int64) if ((cells := columns[name]) == cells.round()).all() else cells
+            )
         ordered = {name: columns[name] for name in self.columns if name in columns} | columns
         if self.named:
             import pandas as pd
@@ -126,7 +146,7 @@ class Layout:
             return pd.DataFrame(ordered, index)
         rows = (
             rows
-            if len(ordered) == rows.shape[1] and not self.codings
+            if len(ordered) == rows.shape[1] and not (self.codings or whole)
             else np.column_stack([*ordered.values()])
         )
         return rows[:, 0] if self.flat else rows

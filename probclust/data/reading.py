@@ -43,7 +43,14 @@ def copy_source(source: Source, remarks: Remarks = _NO_REMARKS, keep_empty_rows:
 
 def _table(kind: type[Table], buffer: Any, source: Source, remarks: Remarks, largest: float) -> Table:
     columns = source.names or tuple(range(source.shape[1]))
-    described: dict[str, Any] = {"flat": source.flat, "codings": source.codings, "remarks": remarks}
+    parts = source.cells if isinstance(source.cells, list) else [source.cells] * len(columns)
+    integers = frozenset(name for name, part in zip(columns, parts, strict=True) if part.dtype.kind in "iu")
+    described: dict[str, Any] = {
+        "integers": integers,
+        "flat": source.flat,
+        "codings": source.codings,
+        "remarks": remarks,
+    }
     return kind(buffer, None, source.shape[0], columns, largest, source.index, **described)
 
 

@@ -147,18 +147,29 @@ def resolution(table: Table) -> np.ndarray:
 
 
 def signature(table: Table) -> np.ndarray:
-    """Numbers that tell data sets apart, whatever the order of rows and columns."""
+    """Numbers that tell data sets apart, whatever the order of rows: 5 for the whole, then 2 for each column."""
 
     def compute() -> np.ndarray:
         if table.sparse:
-            squares = table.weights @ table.values**2 / table.n
-            return np.concatenate([[table.n], np.sort(squares), np.sort(np.abs(column_means(table)))])
-        mean = average(table, table.numbers)
-        deviation = average(table, lambda x: np.abs(table.numbers(x) - mean))
-        unit = np.where(deviation > 0, deviation, 1)
-        joint = average(
-            table, lambda x: np.fmax.reduce(np.abs(table.numbers(x) - mean) / unit, axis=1, keepdims=True)
-        )
-        return np.concatenate([[table.n], joint, np.sort(deviation), np.sort(np.abs(mean) + deviation)])
+            mean = column_means(table)
+            deviation = np.sqrt(np.maximum(table.weights @ table.values**2 / table.n - mean**2, 0))
+        else:
+            mean = average(table, table.numbers)
+            deviation = np.sqrt(average(table, lambda x: (table.numbers(x) - mean) ** 2))
+        scale = 1 / np.where(deviation > 1e-7 * np.abs(mean) * table.sparse, deviation, np.inf)
+        if table.sparse:
+            totals = table.values @ scale - mean @ scale
+        else:
+            parts = (np.nan_to_num(table.numbers(table.values[rows]) - mean) for rows in table.chunks())
+            totals = np.concatenate([np.einsum("ij,j->i", part, scale) for part in parts])
+
+        def between(labels: Any) -> float:
+            labels = np.zeros(table.n_rows, int) if labels is None else labels[: table.n_rows] + 1
+            sums, sizes = (np.bincount(labels, table.weights * term) for term in (np.sin(totals), 1))
+            return (sums**2 / (sizes + 1e-300)).sum() + np.count_nonzero(sizes)
+
+        joint = [np.average(np.abs(totals) ** power, weights=table.weights) + 1 for power in (1, 2)]
+        whole = [table.n, *joint, between(table.context.groups), between(table.context.known)]
+        return np.concatenate([whole, np.column_stack([deviation, np.abs(mean) + deviation]).ravel()])
 
     return table.remember("signature", compute)

@@ -41,6 +41,8 @@ class Table:
     gaps: bool = False
     """Whether any row that counts has a NaN."""
     codings: Mapping[Hashable, Coding] = field(default_factory=dict)
+    integers: frozenset[Hashable] = frozenset()
+    """The columns that had an integer type."""
     dropped: Mapping[Hashable, Any] = field(default_factory=dict)
     """The cells of the input's other columns."""
     remarks: Remarks = field(default_factory=Remarks)
@@ -88,6 +90,12 @@ class Table:
     def weights(self) -> np.ndarray:
         """The frequencies, or ones."""
         return np.broadcast_to(1.0, self.n_rows) if self.frequencies is None else self.frequencies
+
+    @property
+    def counts(self) -> np.ndarray:
+        """The frequencies as they were given, without sampling weights; or ones."""
+        given = self.remarks.frequencies
+        return np.broadcast_to(1.0, self.n_rows) if given is None else self.of_counted(given)
 
     @property
     def surveyed(self) -> bool:

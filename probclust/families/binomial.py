@@ -211,6 +211,17 @@ class BinomialClusters(Clusters):
     def _trials(self, covariates: Any) -> np.ndarray:
         return Trials.of(self.table, self.family.trials).at(covariates)
 
+    def smoothed(self, sizes: np.ndarray) -> dict[str, np.ndarray]:
+        trials = sizes[:, None] * Trials.of(self.table, self.family.trials).fixed
+        chance = self.by_column("probability")
+        # Where a covariate holds the trials their total is not known, so only the bounds move.
+        smoothed = (
+            np.clip(chance, 0.01 / (trials + 1), 1 - 0.01 / (trials + 1))
+            if isinstance(self.family.trials, str)
+            else (chance * trials + 0.5) / (trials + 1)
+        )
+        return {"probability": smoothed.reshape(self.params["probability"].shape)}
+
     def row_shares(self) -> dict[str, tuple[Hashable, ...]]:
         return {"probability": self.table.columns} if np.array_equal(self.family.trials, 1) else {}
 

@@ -202,6 +202,11 @@ class CategoricalClusters(Clusters):
             np.column_stack([draw_levels(chances[:, :count][labels], rng) for chances, count in items]) * 1.0
         )
 
+    def smoothed(self, sizes: np.ndarray) -> dict[str, np.ndarray]:
+        exists = np.arange(self.params["probabilities"].shape[2]) < level_counts(self.table)[:, None]
+        counts = self.params["probabilities"] * sizes[:, None, None] + 0.5 * exists
+        return {"probabilities": counts / counts.sum(axis=2, keepdims=True)}
+
     def row_shares(self) -> dict[str, tuple[Hashable, ...]]:
         return {"probabilities": self.table.columns}
 

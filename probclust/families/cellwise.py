@@ -143,6 +143,12 @@ class CellClusters(Clusters):
     def means(self, covariates: np.ndarray | None) -> np.ndarray:
         return self.family.mean_of(**self._values())[:, None]
 
+    def smoothed(self, sizes: np.ndarray) -> dict[str, np.ndarray]:
+        if not self.family.discrete:
+            return {}
+        name = self.family.parameter_names[0]  # the mean count
+        return {name: (self.params[name].T + 0.5 / np.maximum(sizes, 1)).T}
+
     def simulate(
         self, labels: np.ndarray, covariates: Any, rng: np.random.Generator, like: Any = None
     ) -> Any:

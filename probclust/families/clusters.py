@@ -45,12 +45,16 @@ class Clusters:
         """What the likelihood takes each column for: "continuous", a "count", a "share" or a "direction"."""
         return ["count" if self.family.discrete else "continuous"] * self.table.n_columns
 
+    def smoothed(self, sizes: np.ndarray) -> dict[str, np.ndarray]:
+        """The probabilities and rates that can be 0, with half a count added to each."""
+        return {}
+
     def row_shares(self) -> dict[str, tuple[Hashable, ...]]:
         """The parameters that are shares of a cluster's rows, each with its columns."""
         return {}
 
     def normal_scores(self, values: np.ndarray) -> np.ndarray | None:
-        """For elliptical clusters, clusters x rows: Mahalanobis distances, as standard normals if the model holds."""
+        """For elliptical clusters and whole rows, clusters x rows: Mahalanobis distances, as standard normals if the model holds."""
         return None
 
     def taken_as_given(self, values: Any) -> np.ndarray:

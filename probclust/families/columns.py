@@ -314,6 +314,13 @@ class ColumnClusters(Clusters):
             means[..., part.positions] = own
         return means
 
+    def smoothed(self, sizes: np.ndarray) -> dict[str, np.ndarray]:
+        return {
+            name: values
+            for part, own in self._parts()
+            for name, values in part.named(own.smoothed(sizes)).items()
+        }
+
     def row_shares(self) -> dict[str, tuple[Hashable, ...]]:
         return {
             name: columns

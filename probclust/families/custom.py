@@ -53,6 +53,11 @@ class CustomClusters(OpaqueClusters):
     def simulate(
         self, labels: np.ndarray, covariates: Any, rng: np.random.Generator, like: Any = None
     ) -> Any:
+        if like is not None and self._likelihood.censored:
+            raise InputError(
+                f"{self._likelihood.name}.likelihood is censored, and the model does not say when censoring happens, "
+                "so it cannot simulate rows like the data's"
+            )
         return for_rows(self._likelihood, "sample", self.params, labels, covariates, rng.integers(2**62))
 
     @property

@@ -21,7 +21,7 @@ from probclust.data.sparse import as_dense
 from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.families.base import Family, call_with_covariates
-from probclust.families.marginals import log_density, unsummable
+from probclust.families.marginals import log_density, unsummable, unwrapped
 from probclust.runtime import compiled
 
 Values = dict[str, Any]
@@ -61,6 +61,7 @@ class Likelihood:
                     f"{self.name}.likelihood describes a row of shape {self.row_shape}, but the data has "
                     f"{self.d} column(s): it must have shape {'() or (1,)' if self.d == 1 else (self.d,)}"
                 )
+            self.censored = "Censored" in type(unwrapped(likelihood)).__name__
             self._unsummable = unsummable(likelihood)
             self.log_likelihood(values, jnp.zeros(self.d), covariates)
 

@@ -172,6 +172,10 @@ class MultinomialClusters(Clusters):
     def means(self, covariates: np.ndarray | None) -> np.ndarray:
         return self.params["probabilities"][:, None] * self.family.total
 
+    def smoothed(self, sizes: np.ndarray) -> dict[str, np.ndarray]:
+        counts = self.params["probabilities"] * sizes[:, None] * self.family.total + 0.5
+        return {"probabilities": counts / counts.sum(axis=1, keepdims=True)}
+
     def measures(self) -> list[str]:
         return ["share"] * self.table.n_columns
 

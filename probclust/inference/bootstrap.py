@@ -31,10 +31,8 @@ class Resampler:
 
     def __init__(self, table: Table, seed: int):
         self.table, self.seed = table, seed
-        frequencies = table.remarks.frequencies
-        self._counts = (
-            None if frequencies is None or table.context.groups is not None else table.of_counted(frequencies)
-        )
+        repeated = table.remarks.frequencies is not None and table.context.groups is None
+        self._counts = table.counts if repeated else None
 
     def __call__(self, number: int) -> np.ndarray:
         """What each row's weight is multiplied by."""

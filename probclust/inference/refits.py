@@ -29,7 +29,9 @@ class Refitter:
 
     @cached_property
     def _start(self) -> Attempt:
-        return self._climber(compacted(self.table)[0] if self._compacts else self.table).again(self.solution.params)
+        return self._climber(compacted(self.table)[0] if self._compacts else self.table).again(
+            self.solution.params
+        )
 
     def _climber(self, table: Table) -> Climber:
         return climber_on(self.structure, table, self.solution.hard, Progress(False))

@@ -86,7 +86,6 @@ def save(fit: Fit, path: Any) -> None:
                 for name in ("frequencies", "sampling_weights", "groups", "classes")
             },
             "gaps": fit._n_gaps,
-            "known": fit._n_known,
             "signature": signature(table),
             **{name: getattr(fit, name) for name in ("labels", "entropy")},
             "responsibilities": None if solution.hard else fit.responsibilities,
@@ -197,7 +196,6 @@ def _restore(document: Mapping[str, Any]) -> Fit:
         _totals=totals,
         _n_parameters=document["n_parameters"],
         _n_gaps=rows["gaps"],
-        _n_known=rows["known"],
         _measures=document["measures"],
     )
     return fit

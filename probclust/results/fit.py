@@ -139,11 +139,6 @@ class Fit(Summarised):
             return tuple(self._predictor.population.clusters.measures())
 
     @cached_property
-    def _n_known(self) -> int:
-        known = self._table.context.known
-        return 0 if known is None else round(self._table.weights @ (known[: self._table.n_rows] >= 0))
-
-    @cached_property
     def _n_gaps(self) -> int:
         return int(np.isnan(self._table.values).sum()) if self._table.gaps else 0
 

@@ -74,7 +74,9 @@ class Predictor:
 
     def at(self, params: Named) -> "Predictor":
         """The same model with other parameters, taken as certain."""
-        return Predictor.restore(params, self.model, self.fitted, hard=self.solution.hard)
+        return Predictor.restore(
+            params, self.model, self.fitted, hard=self.solution.hard, estimator="given parameters"
+        )
 
     def restored(self) -> "Predictor":
         """The same, from its reported parameters and draws alone."""

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,11 @@ from probclust.inference.refits import Refitter
 from probclust.models.base import Model
 from probclust.results.diagnostics import tails_of
 from probclust.results.fit import Fit
+from probclust.results.imputation import completed
 from probclust.results.predictor import Predictor, one_draw
 from probclust.runtime import parallel_map, programs, scope
 from probclust.selection.discrepancies import Plan, Statistic, View, default_statistics, marginal_statistics
-from probclust.selection.replicates import batches, one_row_each, require_fit, simulate
+from probclust.selection.replicates import batches, one_row_each, random_stream, require_fit, simulate
 from probclust.selection.verdicts import Check, Measured
 
 _TOLERANCE = 0.01  # nats
@@ -57,7 +59,10 @@ def ppc(
         raise InputError(f"a fit by {fit.estimator} is checked through its draws, and is not refitted")
     plan = Plan.of(table, fit._measures, _has_conditional_means(fit, table))
 
-    def view(rows: Table, predictor: Predictor) -> View:
+    def view(rows: Table, predictor: Predictor, *stream: int) -> View:
+        # Gaps that depend on other columns distort what is left, and in the data alone. Drawing them undoes that.
+        if rows.gaps and statistics is None:
+            rows = rows.with_values(completed(predictor, rows, random_stream(seed, *stream)))
         own = Fit(fit.model, fit.engine, predictor.solution, rows, fit._layout, fit._settled)
         vars(own)["_predictor"] = predictor
         return View(rows, plan, own)
@@ -72,11 +77,11 @@ def ppc(
     def replicate(number: int) -> Table:
         return simulate(source(number).population, table, seed, number)
 
-    data = view(table, source(0))
+    data = view(table, source(0), 1, 0)
     chosen = (
         default_statistics(data.fit, plan)
         if statistics is None
-        else _read_statistics(statistics, fit._layout, 2)
+        else _read_statistics(statistics, partial(_as_given, fit._table, fit._layout), 2)
     )
     observed = _measure(chosen, data)
     # A statistic of the data alone cannot tell whether its replicate was refitted.
@@ -86,14 +91,16 @@ def ppc(
 
     def of_draw(number: int) -> tuple[Values, Values]:
         predictor = source(number)
-        own = _measure(chosen, view(table, predictor)) if bayesian and needs_fit else observed
-        return own, _measure(chosen, view(simulate(predictor.population, table, seed, number), predictor))
+        own = _measure(chosen, view(table, predictor, 1, number)) if bayesian and needs_fit else observed
+        return own, _measure(
+            chosen, view(simulate(predictor.population, table, seed, number), predictor, 2, number)
+        )
 
-    def of_refit(pair: tuple[Table, Solution | None]) -> tuple[Values, Values] | None:
-        rows, solution = pair
+    def of_refit(job: tuple[int, Table, Solution | None]) -> tuple[Values, Values] | None:
+        number, rows, solution = job
         if solution is None:
             return None
-        return observed, _measure(chosen, view(rows, Predictor(solution, fit._settled, table)))
+        return observed, _measure(chosen, view(rows, Predictor(solution, fit._settled, table), 2, number))
 
     results: list[Any] = []
     with scope(), Progress(progress, "ppc", "replicate", replicates) as bar:
@@ -103,7 +110,7 @@ def ppc(
             else:
                 tables = parallel_map(replicate, numbers)
                 solutions = refitter.from_the_estimate(refitter.prepared(tables), _TOLERANCE)
-                results += parallel_map(of_refit, list(zip(tables, solutions, strict=True)))
+                results += parallel_map(of_refit, list(zip(numbers, tables, solutions, strict=True)))
             bar.advance(len(numbers))
     if 2 * results.count(None) > replicates:
         raise InputError("most refits collapsed, so the model has too many clusters to be checked: fit fewer")
@@ -134,7 +141,11 @@ def prior_check(
         settled, used, layout = model.prepare(read_table(data, frequencies, covariates, groups))
         draws, table = prior_draws(settled, used, replicates, seed), one_row_each(used)
     plan = Plan.of(table, ("continuous",) * table.n_columns, conditional=False)
-    chosen = marginal_statistics(plan) if statistics is None else _read_statistics(statistics, layout, 1)
+    chosen = (
+        marginal_statistics(plan)
+        if statistics is None
+        else _read_statistics(statistics, partial(_as_given, used, layout), 1)
+    )
     observed = _measure(chosen, View(table, plan))
 
     def replicate(number: int) -> Table:
@@ -175,7 +186,20 @@ def _arity(function: Callable[..., Any]) -> int:
     )
 
 
-def _read_statistics(statistics: Any, layout: Layout, most_arguments: int) -> dict[str, Statistic]:
+def _as_given(fitted: Table, layout: Layout, table: Table) -> Any:
+    """A replicate in the form of the input: whole numbers stay whole, and empty rows keep their places."""
+    if table.sparse:
+        return table.values.copy()
+    values, index = np.array(table.values), table.index
+    if fitted.counted is not None and fitted.remarks.frequencies is None:
+        values, index = np.full((fitted.n_input_rows, fitted.n_columns), np.nan), fitted.index
+        values[fitted.counted] = table.values
+    return layout.write(values, index=index, whole=True)
+
+
+def _read_statistics(
+    statistics: Any, as_given: Callable[[Table], Any], most_arguments: int
+) -> dict[str, Statistic]:
     if not isinstance(statistics, Mapping) or not statistics or not all(map(callable, statistics.values())):
         raise InputError(
             "statistics must be a dict from a name to a function of the data, such as {'max': np.max}"
@@ -188,15 +212,9 @@ def _read_statistics(statistics: Any, layout: Layout, most_arguments: int) -> di
             )
 
         def measure(view: View) -> Any:
-            table = view.table
-            rows = (
-                table.values.copy()
-                if table.sparse
-                else layout.write(np.array(table.values), index=table.index)
-            )
-            value = np.asarray(function(*(rows, view.fit)[:count]))
+            value = np.asarray(function(*(as_given(view.table), view.fit)[:count]))
             if value.size != 1 or value.dtype.kind not in "biuf" or not np.isfinite(value).all():
-                advice = ". The data has gaps: use np.nanmean and the like" * table.gaps
+                advice = ". The data has gaps: use np.nanmean and the like" * view.table.gaps
                 raise InputError(f"statistic {name!r} must give one finite number, not {value!r}{advice}")
             return value
 

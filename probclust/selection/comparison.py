@@ -47,9 +47,7 @@ def _centred_rows(candidate: Candidate, criterion: Criterion) -> np.ndarray:
     # A frequency repeats a row, and so its variance; a sampling weight multiplies it.
     survey = 1.0 if table.context.copies is None else table.context.copies[: table.n_rows]
     if table.surveyed and table.context.groups is None:
-        survey = weights / (
-            1 if table.remarks.frequencies is None else table.of_counted(table.remarks.frequencies)
-        )
+        survey = weights / table.counts
     return (rows - np.average(rows, weights=weights)) * np.sqrt(weights * survey)
 
 

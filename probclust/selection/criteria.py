@@ -68,6 +68,8 @@ class Criterion:
             return f"a fit by {fit.estimator} has no ELBO, which is VI's"
         if self.name == "loo" and fit.estimator not in _POSTERIORS:
             return f"a fit by {fit.estimator} has no posterior, so no LOO: use by='cv'"
+        if self.name in PREDICTIVE and not fit._has_data:
+            return f"{self.name.upper()} needs the data, which is not saved with a fit"
         return ""
 
     def score(self, fit: Fit) -> Score:

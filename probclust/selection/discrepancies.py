@@ -57,7 +57,10 @@ class Plan:
 
 
 class View:
-    """A data set, with the fit to look at it through. Arrays have the rows last."""
+    """A data set, with the fit to look at it through. Arrays have the rows last.
+
+    Only `average` allows for gaps.
+    """
 
     def __init__(self, table: Table, plan: Plan, fit: Any = None):
         self.table, self.plan, self.fit = table, plan, fit
@@ -68,16 +71,12 @@ class View:
         return np.array((values.toarray() if self.table.sparse else values).T, np.float64, order="C")
 
     @cached_property
-    def observed(self) -> np.ndarray:
-        return ~np.isnan(self.columns)
-
-    @cached_property
     def weights(self) -> np.ndarray:
         return self.table.weights[self.plan.rows]
 
     def average(self, terms: np.ndarray) -> np.ndarray:
         """Of each column's observed cells."""
-        weights = self.observed * self.weights
+        weights = ~np.isnan(self.columns) * self.weights
         return np.einsum("dn,dn->d", np.nan_to_num(terms), weights) / weights.sum(axis=1).clip(1e-300)
 
     @cached_property
@@ -86,8 +85,7 @@ class View:
 
     @cached_property
     def sizes(self) -> np.ndarray:
-        """Clusters x columns: the rows that have a value."""
-        return quiet_product(self.shares, self.observed.T * 1.0) + 1e-300
+        return self.shares.sum(axis=1, keepdims=True) + 1e-300
 
     @cached_property
     def means(self) -> np.ndarray:
@@ -95,16 +93,12 @@ class View:
         if self.plan.conditional:
             covariates = self.table.covariates[self.plan.rows]  # type: ignore[index]
             return self.fit._predictor.population.clusters.means(covariates)[..., self.plan.positions].mT
-        return (quiet_product(self.shares, np.nan_to_num(self.columns).T) / self.sizes)[..., None]
+        return (quiet_product(self.shares, self.columns.T.copy()) / self.sizes)[..., None]
 
     @cached_property
     def residuals(self) -> np.ndarray:
-        """Clusters x columns x rows; 0 in the gaps. Those of counts are over the root of their mean."""
-        residuals = (
-            np.where(self.observed, self.columns - self.means, 0)
-            if self.table.gaps
-            else self.columns - self.means
-        )
+        """Clusters x columns x rows. Those of counts are over the root of their mean."""
+        residuals = self.columns - self.means
         counts = (
             (self.plan.measures != "continuous")
             & (self.plan.measures != "direction")
@@ -134,7 +128,7 @@ class View:
         return self.fit._predictor.population.clusters.normal_scores(self.table.dense(self.plan.rows))
 
     @cached_property
-    def association(self) -> np.ndarray:
+    def association(self) -> tuple[np.ndarray, np.ndarray]:
         return _association(self)
 
     def pooled(self, per_cluster: np.ndarray) -> np.ndarray:
@@ -183,42 +177,50 @@ def _largest_residual(view: View) -> float:
     return float(np.fmax.reduce(own, initial=0))
 
 
-def _association(view: View) -> np.ndarray:
-    """For each pair of columns, the root of the summed squares of their correlations within clusters."""
+def _association(view: View) -> tuple[np.ndarray, np.ndarray]:
+    """For each pair of columns, the size of their correlations within clusters: pooled, and cluster by cluster.
+
+    Pooling finds a weak relation that clusters share, but cancels two of opposite sign.
+    """
     levels = np.clip(view.plan.levels, 1, _MOST_LEVELS)
     owners, starts = np.repeat(np.arange(len(levels)), levels), np.cumsum(levels) - levels
     coded = view.plan.levels[owners] > 0
-    items, codes = owners[coded], (np.arange(len(owners)) - starts[owners])[coded]
-    indicators = (view.columns[items] == codes[:, None]) * 1.0
-    products, deviations = np.zeros((len(owners), len(owners))), np.empty((len(owners), len(view.weights)))
+    indicators = (view.columns[owners[coded]] == (np.arange(len(owners)) - starts[owners])[coded, None]) * 1.0
+    products, deviations = [], np.empty((len(owners), len(view.weights)))
     for cluster, shares in enumerate(view.shares):
         if not coded.all():
             deviations[~coded] = view.standard[cluster, owners[~coded]]
-        means = np.einsum("fn,n->f", indicators, shares) / view.sizes[cluster, items]
-        deviations[coded] = (indicators - means[:, None]) * view.observed[items]
-        products += quiet_product(deviations * shares, deviations.T.copy())
-    # A level that clusters all but determine has too little variance left to be divided by.
-    scale = np.sqrt(np.diag(products) + coded + 1e-300)
-    squares = np.add.reduceat(np.add.reduceat((products / scale / scale[:, None]) ** 2, starts, 0), starts, 1)
-    return np.sqrt(squares[np.triu_indices(len(levels), 1)])
+        deviations[coded] = (
+            indicators - np.einsum("fn,n->f", indicators, shares)[:, None] / view.sizes[cluster]
+        )
+        products.append(quiet_product(deviations * shares, deviations.T.copy()))
+
+    def squares(product: np.ndarray) -> np.ndarray:
+        # A level that its cluster all but determines has too little variance left to be divided by.
+        scale = np.sqrt(np.diag(product) + coded + 1e-300)
+        by_pair = np.add.reduceat(
+            np.add.reduceat((product / scale / scale[:, None]) ** 2, starts, 0), starts, 1
+        )
+        return by_pair[np.triu_indices(len(levels), 1)]
+
+    return np.sqrt(squares(np.sum(products, axis=0))), np.sqrt(
+        view.pooled(np.array(list(map(squares, products))))
+    )
 
 
 def _deviance(view: View) -> float:
-    """G²: the counts of the response patterns against the expected ones, for each pattern of gaps."""
-    table = view.table
-    distinct, _ = table.ungrouped().distinct_rows()
+    """G²: the counts of the response patterns against the expected ones."""
+    distinct, _ = view.table.ungrouped().distinct_rows()
     (log_densities,) = view.fit._predictor.scores(distinct, "log_density")
-    gaps = find_distinct(np.isnan(distinct.values) * 1.0)[1]
-    shares = distinct.weights / np.bincount(gaps, distinct.weights)[gaps]
-    return float(2 * (distinct.weights * (np.log(shares) - log_densities)).sum())
+    return float(2 * (distinct.weights * (np.log(distinct.weights / distinct.n) - log_densities)).sum())
 
 
 def _trend(view: View, terms: np.ndarray, power: int) -> np.ndarray:
     """The correlation, within clusters, of the terms with a power of the fitted means."""
     means = np.broadcast_to(view.means, terms.shape)
-    centred = means - view.within(means * view.observed)[..., None]
-    feature = (centred / np.sqrt(view.within(centred * centred * view.observed) + 1e-300)[..., None]) ** power
-    covariance = view.within(terms * feature) - view.within(terms) * view.within(feature * view.observed)
+    centred = means - view.within(means)[..., None]
+    feature = (centred / np.sqrt(view.within(centred * centred) + 1e-300)[..., None]) ** power
+    covariance = view.within(terms * feature) - view.within(terms) * view.within(feature)
     return np.sqrt(view.pooled(covariance**2))
 
 
@@ -285,7 +287,7 @@ def default_statistics(fit: Fit, plan: Plan) -> dict[str, Statistic]:
     if table.context.groups is not None:
         by_column(
             "groups",
-            numbers,
+            plan.levels >= 0,
             _group_likeness,
             "rows of one group are more alike in {} than their cluster explains",
         )
@@ -295,10 +297,13 @@ def default_statistics(fit: Fit, plan: Plan) -> dict[str, Statistic]:
             for i, j in zip(*np.triu_indices(len(plan.names), 1), strict=True)
         )
         words = "{} are more related within clusters than the model allows: there may be more clusters"
-        chosen["association"] = Statistic(lambda view: view.association, words, where=pairs)
+        chosen["association"] = Statistic(lambda view: view.association[0], words, where=pairs)
+        if fit.k > 1:
+            own = "{} are related in some cluster in a way that the model does not allow"
+            chosen["association by cluster"] = Statistic(lambda view: view.association[1], own, where=pairs)
         if len(pairs) > 1:
             chosen["overall association"] = Statistic(
-                lambda view: np.linalg.norm(view.association), words.format("the columns")
+                lambda view: np.linalg.norm(view.association[0]), words.format("the columns")
             )
     tabular = set(fit._measures) == {"count"} and table.covariates is None and not table.sparse
     if tabular and 2 * len(find_distinct(table.values[plan.rows])[0]) <= len(view.weights):

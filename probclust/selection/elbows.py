@@ -13,7 +13,8 @@ from probclust.errors import InputError
 from probclust.inference.progress import Progress
 from probclust.metrics.labels import index_of
 from probclust.results.fit import Fit
-from probclust.selection.refits import DEFAULT_K, Choice, Refits, inertia_curve
+from probclust.selection.refits import Choice, Refits, inertia_curve
+from probclust.selection.sweep import DEFAULT_K
 
 _LOSSES = ("inertia", "deviance")
 
@@ -76,7 +77,7 @@ def _losses(refits: Refits, fits: dict[int, Fit], data: Any, by: str) -> np.ndar
     if by == "deviance":
         return np.array([-2 * fit.log_likelihood for fit in fits.values()])
     points = cache(lambda: read_points(data, "the elbow of the inertia").values)
-    weights = refits.per_row("frequencies", index_of(data))
+    weights = refits.weights(index_of(data))
     return inertia_curve(fits, points, weights)
 
 

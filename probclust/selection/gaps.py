@@ -16,7 +16,8 @@ from probclust.inference.progress import Progress
 from probclust.models.kmeans import KMeans
 from probclust.results.fit import Fit
 from probclust.runtime import parallel_map
-from probclust.selection.refits import DEFAULT_K, Choice, Refits, inertia_curve, inertia_of
+from probclust.selection.refits import Choice, Refits, inertia_curve, inertia_of
+from probclust.selection.sweep import DEFAULT_K
 
 _BOXES = {"pca": "a box along the principal axes", "uniform": "a box along the columns"}
 _ONE_RUN = EM(restarts=1, tol=1e-4)

@@ -33,28 +33,21 @@ def _without(fit: Fit, frequencies: np.ndarray, seed: int) -> np.ndarray:
     training = table.reweighted(frequencies)
     prepared = Prepared(fit._settled, training, fit._layout)
     refit = fit_prepared(fit.model, prepared, fit.engine, seed, None, Progress(False), fit._room)
-    return refit._predictor.scores(_without_unseen(table, training), "log_density")[0]
-
-
-def _without_unseen(table: Table, training: Table) -> Table:
-    """With a gap for each level that the training rows lack. Under maximum likelihood it is impossible."""
-    coded = [position for position, name in enumerate(table.columns) if name in table.codings]
-    values = np.array(table.values) if coded else table.values
-    for position in coded:
-        values[~np.isin(values[:, position], training.values[:, position]), position] = np.nan
-    return table.with_values(values) if coded else table
-
-
-def _frequencies(table: Table) -> np.ndarray:
-    given = table.remarks.frequencies
-    return np.ones(table.n_rows) if given is None else table.of_counted(given)
+    predictor = refit._predictor
+    if refit._solution.posterior is None:
+        # Maximum likelihood gives what a cluster has not seen no chance, and one such row would decide the score.
+        smoothed = predictor.population.clusters.smoothed(refit.sizes * training.n / refit.n)
+        predictor = predictor.at(predictor.estimate | smoothed) if smoothed else predictor
+    return predictor.scores(table, "log_density")[0]
 
 
 def _held_out(table: Table, folds: int, seed: int) -> np.ndarray:
     """Folds x rows: how much of each row's frequency is held out. A group stays together."""
-    rng, counts, groups = np.random.default_rng([seed, folds]), _frequencies(table), table.context.groups
-    if groups is None and counts.max() > 1 and not (counts % 1).any():
-        return rng.multinomial(counts.astype(np.int64), np.full(folds, 1 / folds)).T
+    rng, counts, groups = np.random.default_rng([seed, folds]), table.counts, table.context.groups
+    if groups is None and counts.max() > 1:
+        held = rng.multinomial(counts.astype(np.int64), np.full(folds, 1 / folds)).T.astype(np.float64)
+        held[rng.integers(folds, size=table.n_rows), np.arange(table.n_rows)] += counts % 1
+        return held
     units = table.n_rows if groups is None else int(table.n_labels)
     fold_of = rng.permutation(units) % folds
     return counts * (
@@ -66,11 +59,11 @@ def _held_out(table: Table, folds: int, seed: int) -> np.ndarray:
 def cross_validated(fit: Fit, folds: int, seed: int) -> Pointwise:
     """Each fold is fitted afresh: a start from the whole fit would have seen the held-out rows."""
     table = fit._data("cv")
-    held, counts = _held_out(table, folds, seed), _frequencies(table)
+    held, counts = _held_out(table, folds, seed), table.counts
 
     def score(fold: np.ndarray) -> np.ndarray:
         try:
-            return np.where(fold > 0, _without(fit, counts - fold, seed), 0) * fold
+            return np.where(fold > 0, _without(fit, np.maximum(counts - fold, 0), seed), 0) * fold
         except InputError as error:
             raise InputError(f"a fold could not be fitted: {error}") from None
 
@@ -100,7 +93,7 @@ def leave_one_out(fit: Fit, seed: int) -> Pointwise:
         len(unreliable := np.flatnonzero(shapes > LARGEST_PARETO_K)) <= _MOST_REFITS
         and len(units) > fit.model.most_clusters
     ):
-        counts = _frequencies(table)
+        counts = table.counts
         for unit in unreliable:
             left_out = np.where(
                 unit_of == unit, np.minimum(counts, 1) if table.context.groups is None else counts, 0

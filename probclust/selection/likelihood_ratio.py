@@ -9,6 +9,7 @@ import numpy as np
 from probclust.data.arguments import read_seed, whole_number
 from probclust.data.table import Table
 from probclust.errors import InputError
+from probclust.families.gaussian.codes import code_of
 from probclust.geometry.seeding import bisect
 from probclust.geometry.spaces import embed
 from probclust.inference.base import Solution
@@ -90,6 +91,11 @@ def lrt(
             "small and large must have the same columns in the same order, and the same categorical ones"
         )
     statistic = 2 * (large.log_likelihood - small.log_likelihood)
+    if not _covariance_is_nested(small, large) or (statistic < -1 and not large.collapse):
+        raise InputError(
+            f"{small.model} is not a special case of {large.model}, whose log-likelihood is {statistic / 2:+.2f} "
+            "from it, unless that fit missed its maximum: use pc.compare"
+        )
     with scope(), Progress(progress, "lrt", "replicate", replicates) as bar:
         ratios = _Ratios(small, large, seed)
         matched, null = ratios.run(replicates, starts, bar)
@@ -98,6 +104,15 @@ def lrt(
             matched, null = ratios.run(replicates, _THOROUGH, bar)
     null.flags.writeable = False
     return RatioTest(statistic, _p_value(matched, null), matched, null, (str(small.model), str(large.model)))
+
+
+def _covariance_is_nested(small: Fit, large: Fit) -> bool:
+    families = [getattr(fit.model, "family", None) for fit in (small, large)]
+    if not all(hasattr(family, "covariance") for family in families) or len(small.columns) == 1:
+        return True
+    inner, outer = (code_of(family.covariance) for family in families)  # type: ignore[union-attr]
+    inner = inner.replace("V", "E") if small.k == 1 else inner
+    return all("IEV".index(one) <= "IEV".index(other) for one, other in zip(inner, outer, strict=True))
 
 
 def _p_value(statistic: float, null: np.ndarray) -> float:

@@ -21,19 +21,25 @@ def difference_between(first: Fit, second: Fit) -> str:
         return f"{first.n:g} and {second.n:g} observations"
     if len(first.columns) != len(second.columns):
         return f"{len(first.columns)} and {len(second.columns)} columns"
-    if first._table is not second._table:
-        signatures = signature(first._table), signature(second._table)
-        if len(signatures[0]) != len(signatures[1]) or not np.allclose(*signatures, rtol=1e-6, atol=0):
-            return "other values, units or weights"
-        if first._n_known != second._n_known:
-            return f"{first._n_known} and {second._n_known} known labels"
     measures = Counter(first._measures), Counter(second._measures)
     if only := measures[0] - measures[1]:
         other = measures[1] - measures[0]
         return (
             f"one gives a column {_MEASURES[next(iter(only))]}, and the other {_MEASURES[next(iter(other))]}"
         )
-    return ""
+    if first._table is second._table and first._measures == second._measures:
+        return ""
+    same = np.isclose(_signature(first), _signature(second), rtol=1e-6, atol=0)
+    if not same[[1, 2, *range(5, len(same))]].all():
+        return "other values, units or weights, or probabilities and densities for other columns"
+    return "" if same.all() else "other known labels" if same[3] else "other groups"
+
+
+def _signature(fit: Fit) -> np.ndarray:
+    """With the columns in an order that depends only on their measures and their values."""
+    whole, columns = np.split(signature(fit._table), [5])
+    columns, measures = columns.reshape(-1, 2), np.array(fit._measures)
+    return np.concatenate([whole, *(np.sort(columns[measures == one], axis=0).ravel() for one in _MEASURES)])
 
 
 def same_rows(first: Fit, second: Fit) -> bool:

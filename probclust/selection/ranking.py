@@ -13,7 +13,7 @@ from probclust.results.fit import Fit
 from probclust.runtime import parallel_map
 from probclust.selection.comparison import Candidate, Comparison, standard_error
 from probclust.selection.criteria import PREDICTIVE, Criterion
-from probclust.selection.likeness import difference_between
+from probclust.selection.likeness import difference_between, same_rows
 
 _ESTIMATORS = "maximum likelihood", "hard EM", "MAP", "Gibbs", "NUTS", "VI", "a custom engine", ""
 """The first that is present is ranked."""
@@ -105,6 +105,10 @@ def _require_alike(fits: Mapping[Hashable, Fit], criterion: Criterion) -> None:
         if difference := difference_between(first, fit):
             raise InputError(
                 f"fits {first_key!r} and {key!r} are to different data ({difference}), so cannot be compared"
+            )
+        if criterion.name == "cv" and not same_rows(first, fit):
+            raise InputError(
+                f"fits {first_key!r} and {key!r} have their rows in another order, so would get other folds"
             )
     # Nobody asked for a fallback to MAP, so that is listed and not refused.
     kinds = {criterion.kind_of(fit): key for key, fit in fits.items() if not fit.collapse}

@@ -21,8 +21,8 @@ from probclust.models.kmeans import KMeans
 from probclust.results.fit import Fit
 from probclust.results.summary import Summarised, text_table
 from probclust.runtime import parallel_map
+from probclust.selection.replicates import random_stream
 
-DEFAULT_K = range(1, 10)
 _ROUNDING = 1e-26
 
 
@@ -76,9 +76,16 @@ class Refits:
         values = self.options.get(name)
         return None if values is None else numeric_array(name, in_row_order(values, index)).astype(np.float64)
 
+    def weights(self, index: Any) -> np.ndarray | None:
+        """The frequencies times the sampling weights, rescaled as a fit does."""
+        counts, survey = (self.per_row(name, index) for name in ("frequencies", "sampling_weights"))
+        if survey is None:
+            return counts
+        counts = (survey > 0) * (1.0 if counts is None else counts)
+        return counts * survey / np.average(survey, weights=counts)
+
     def random(self, *purpose: int) -> np.random.Generator:
-        # A stream apart from `default_rng(seed)`, which may well have made the data.
-        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=purpose))
+        return random_stream(self.seed, *purpose)
 
 
 def split_keywords(keywords: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

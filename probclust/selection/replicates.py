@@ -30,8 +30,12 @@ def require_fit(fit: Any, name: str, purpose: str) -> Table:
 def one_row_each(table: Table) -> Table:
     """The rows that count, in float64, each repeated by its whole frequency: every occurrence gets new values."""
     rows, weights = np.arange(table.n_rows), table.frequencies
-    counts = None if table.remarks.frequencies is None else table.of_counted(table.remarks.frequencies)
-    if counts is not None and not (counts % 1).any():
+    if table.remarks.frequencies is not None:
+        if ((counts := table.counts) % 1).any():
+            raise InputError(
+                f"simulating the data needs whole frequencies, but {table.name_row(int((counts % 1).argmax()))} "
+                f"has {counts[(counts % 1).argmax()]:g}: round them, or pass survey weights as sampling_weights"
+            )
         if counts.sum() > max(_MOST_REPEATS, 4 * table.n_rows):
             raise InputError(
                 f"simulating {counts.sum():,.0f} observations is beyond the limit of {_MOST_REPEATS:,}"
@@ -51,12 +55,15 @@ def one_row_each(table: Table) -> Table:
     return replace(taken, remarks=remarks, index=index, **remarks.divide(None))
 
 
+def random_stream(seed: int, *purpose: int) -> np.random.Generator:
+    """Apart from `default_rng(seed)`, which may well have made the data."""
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=purpose))
+
+
 def simulate(population: Population, table: Table, seed: int, number: int) -> Table:
     """The replicate with this number."""
     checkpoint()
-    rng = np.random.default_rng(
-        np.random.SeedSequence(seed, spawn_key=(7, number))
-    )  # apart from the data's stream
+    rng = random_stream(seed, 0, number)
     with scope():
         if not table.sparse:
             return table.with_values(population.replicate(table, rng))

@@ -17,8 +17,9 @@ from probclust.metrics.labels import NOISE, index_of
 from probclust.results.fit import Fit
 from probclust.results.summary import counted
 from probclust.runtime import parallel_map
-from probclust.selection.refits import DEFAULT_K, Choice, Refits, split_keywords
+from probclust.selection.refits import Choice, Refits, split_keywords
 from probclust.selection.subsamples import Resampler
+from probclust.selection.sweep import DEFAULT_K
 
 _NOT_DRAWN = NOISE - 1
 _DISSOLVED = 0.5
@@ -120,6 +121,8 @@ def stability(
         if len(shape) > 1:
             raise InputError(f"stability resamples rows, but this model labels a grid of shape {shape}")
         frequencies = refits.per_row("frequencies", index)
+        if (survey := refits.per_row("sampling_weights", index)) is not None and not survey.all():
+            frequencies = (survey > 0) * (1.0 if frequencies is None else frequencies)
         resampler = Resampler.of(data, shape[0], frequencies, refits.options.get("groups"), fraction)
         followed = np.sort(
             refits.random().permutation(np.flatnonzero(resampler.frequencies))[:consensus_rows]

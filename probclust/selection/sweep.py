@@ -19,7 +19,7 @@ from probclust.selection.comparison import Candidate, Comparison
 from probclust.selection.criteria import Criterion
 from probclust.selection.ranking import rank
 
-_DEFAULT_K = range(1, 10)
+DEFAULT_K = range(1, 10)
 
 
 def select(
@@ -91,7 +91,7 @@ def _points(make_model: Any, grid: dict[str, Any], n_columns: int) -> list[dict[
     parameters = inspect.signature(make_model)
     k = parameters.parameters.get("k")
     if k is not None and k.default is k.empty and "k" not in grid:
-        grid = {"k": _DEFAULT_K} | grid
+        grid = {"k": DEFAULT_K} | grid
     try:
         parameters.bind(**grid)
     except TypeError as error:

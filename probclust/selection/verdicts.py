@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _EXPORTED_CELLS = 2**27
+_ROUNDING = 1e-13
 
 
 class Measured(NamedTuple):
@@ -26,21 +27,30 @@ class Measured(NamedTuple):
     observed: np.ndarray
     replicated: np.ndarray
 
-    def extremity(self) -> np.ndarray:
-        """(1 + replicates) x places, the data first: SDs from the mean, on the sides that count as a fault.
+    def extremity(self) -> tuple[np.ndarray, int]:
+        """A score for the data and then each replicate, high at a fault; and the data's worst place.
 
-        The data is standardised as one of the replicates, so that under the model all are exchangeable.
+        The data is scored as one of the replicates, so that under the model all are exchangeable.
         """
         values = np.vstack([self.observed.mean(axis=0), self.replicated])
-        scores = _standardised(values)
-        return np.abs(scores) if self.statistic.low else scores
+        values = np.where(np.ptp(values, axis=0) > _ROUNDING * np.abs(values).max(axis=0), values, 0)
+        if values.shape[1] == 1:
+            sides = (1, -1) if self.statistic.low else (1,)
+            return np.max([_tail_scores(side * values[:, 0]) for side in sides], axis=0), 0
+        scores = (values - values.mean(axis=0)) / (values.std(axis=0) + 1e-300)
+        scores = np.abs(scores) if self.statistic.low else scores
+        return _tail_scores(scores.max(axis=1)), int(scores[0].argmax())
 
 
-def _standardised(values: np.ndarray) -> np.ndarray:
-    spread = values.std(axis=0)
-    return np.where(
-        spread > 1e-9 * np.abs(values).max(axis=0), (values - values.mean(axis=0)) / (spread + 1e-300), 0
-    )
+def _tail_scores(values: np.ndarray) -> np.ndarray:
+    """Ranks, which mean the same for statistics of any shape.
+
+    Each statistic has a highest value, so that one is scored by its lead, relative to the gaps behind it.
+    """
+    ordered = np.sort(values)
+    scores = np.searchsorted(ordered, values - _ROUNDING * np.abs(values)).astype(np.float64)
+    lead, behind = ordered[-1] - ordered[-2], ordered[-2] - ordered[-min(len(values), 10)]
+    return scores + (scores == len(values) - 1) * lead / (behind + 1e-3 * lead + 1e-300)
 
 
 def _share_at_least(values: np.ndarray, value: float) -> float:
@@ -63,23 +73,21 @@ class Check(Summarised):
     @cached_property
     def _records(self) -> list[dict[str, Any]]:
         extremities = {name: one.extremity() for name, one in self._measured.items()}
-        # A statistic of many places is judged by its worst, and the check by its worst statistic: the
-        # single-step method of Westfall and Young (1993), which allows for their dependence.
-        worst = {name: own.max(axis=1) for name, own in extremities.items()}
-        scores = {name: _standardised(own) for name, own in worst.items()}
-        overall = np.max(list(scores.values()), axis=0)
+        # The check is judged by its worst statistic: the single-step method of Westfall and Young (1993), which
+        # allows for their number and their dependence.
+        overall = np.max([scores for scores, _ in extremities.values()], axis=0)
 
         def record(name: str) -> dict[str, Any]:
-            (statistic, observed, replicated), place = (
-                self._measured[name],
-                int(extremities[name][0].argmax()),
-            )
+            (statistic, observed, replicated), (scores, place) = self._measured[name], extremities[name]
             observed, replicated = observed[:, place], replicated[:, place]
-            margin = 1e-9 * np.abs(observed)
+            margin = _ROUNDING * np.abs(observed)
             above = ((replicated > observed + margin).sum() + (replicated >= observed - margin).sum() + 1) / 2
-            adjusted = _share_at_least(overall, scores[name][0])
+            adjusted = _share_at_least(overall, scores[0])
+            passed = adjusted > self.level + 1e-12
             words = (
-                statistic.high if observed.mean() >= replicated.mean() or not statistic.low else statistic.low
+                statistic.high
+                if observed.mean() >= np.median(replicated) or not statistic.low
+                else statistic.low
             )
             return {
                 "statistic": name,
@@ -89,7 +97,7 @@ class Check(Summarised):
                 **dict(zip(("lower", "upper"), np.quantile(replicated, [0.025, 0.975]), strict=True)),
                 "p_value": float(above / (len(replicated) + 1))
                 if len(statistic.where) == 1
-                else _share_at_least(worst[name], worst[name][0]),
+                else _share_at_least(scores, scores[0]),
                 "adjusted": adjusted,
                 "passed": passed,
                 "meaning": "" if passed else words.replace("{}", statistic.where[place]),

@@ -100,8 +100,7 @@ class GaussianClusters(Clusters):
     def normal_scores(self, values: np.ndarray) -> np.ndarray:
         clusters = zip(self.params["mean"], self._matrices, strict=True)
         distances = np.array([regress(mean, matrix, values)[1] for mean, matrix in clusters])
-        cells = (~np.isnan(values)).sum(axis=1)
-        cells = np.where(cells, cells, np.nan)
+        cells = values.shape[1]
         # Cube roots of chi-squares are nearly normal (Wilson and Hilferty 1931; Paulson 1942 for their ratio).
         root, own, other = np.cbrt(distances / cells), 2 / (9 * cells), 2 / (9 * self._degrees)
         return ((1 - other) * root - (1 - own)) / np.sqrt(own + other * root**2)
