@@ -129,6 +129,31 @@ def test_posteriors_centre_on_the_maximum(engine, name, tmp_path):
     assert loaded.intervals().equals(fit.intervals()) and loaded.profile().equals(fit.profile())
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=() if name in ("categorical", "linear") else pytest.mark.slow)
+        for name in NAMES
+    ],
+)
+def test_the_conformance_suite(name):
+    sample = sample_of(name, gaps=0.05)
+    outcomes = pc.testing.check_family(CASES[name].family, sample.values, covariates=sample.covariates)
+    assert outcomes["monotone_em"] == "passed"
+
+
+def test_a_constant_column_has_no_gamma_or_beta():
+    x = np.column_stack([sample_of("beta").values, np.full(400, 0.5)])
+    for family in (pc.Gamma(), pc.Beta()):
+        assert pc.fit(pc.Mixture(family, 1), x).set_aside == {3: "constant"}
+
+
+def test_a_rate_fixed_at_0():
+    counts = np.random.default_rng(0).poisson(5 * (np.arange(300) % 3 > 0))
+    fit = pc.fit(pc.Mixture(pc.Poisson(), 2, fixed={"rate": {0: 0.0}}), counts)
+    assert fit.weights[0] == pytest.approx(1 / 3, abs=0.02)
+
+
 def test_one_cluster_has_the_exact_evidence():
     def evidence(name, family):
         sample = sample_of(name, 50, GAPS)
@@ -237,6 +262,7 @@ def test_robust_fits_are_not_pulled_by_outliers():
 )
 def test_a_cell_outside_the_support_is_named(family, cell, message):
     x = np.ones((20, 2))
+    x[0] = 2 if isinstance(family, pc.Gamma) else 1
     x[7, 1] = cell
     with pytest.raises(pc.InputError, match=f"row 7, column 1 is {cell}.*{message}"):
         pc.fit(pc.Mixture(family, 1), x)

@@ -113,6 +113,53 @@ def test_clusters_that_only_some_columns_show_are_found():
     assert same_partition(pc.fit(pc.Mixture(pc.Auto(), 2), frame).labels, np.arange(300) // 150)
 
 
+def two_groups():
+    rng, labels = np.random.default_rng(0), np.repeat([0, 1], [120, 80])
+    return pd.DataFrame(
+        {"a": rng.normal(8 * labels), "b": rng.normal(size=200), "c": rng.choice(["u", "v"], 200)}
+    ), labels
+
+
+def test_a_question_that_one_cluster_skips_is_not_answered_for_it(tmp_path):
+    frame, labels = two_groups()
+    frame.loc[labels == 1, ["b", "c"]] = None
+    original = pc.fit(pc.Mixture(pc.Auto(), 2), frame)
+    original.profile(replicates=20)
+    original.save(tmp_path / "fit")
+    for fit in (original, pc.load(tmp_path / "fit")):
+        assert fit.undetermined["mean"].tolist() == [
+            [False, False],
+            [False, True],
+        ] and "mean[b] of cluster 1" in repr(fit)
+        assert set(fit.profile(replicates=20).query("cluster == 1")["variable"]) == {"(share)", "(size)", "a"}
+        assert set(fit.intervals(replicates=20).query("cluster == 1")["element"]) == {"", "a", "a, a"}
+        assert fit.impute(frame).isna().equals(frame.isna())
+
+
+def test_a_level_that_a_cluster_never_saw_does_not_outweigh_everything():
+    frame, _ = two_groups()
+    frame.loc[0, "c"] = "w"
+    fit = pc.fit(pc.Mixture(pc.Auto(), 2), frame)
+    assert fit.predict(pd.DataFrame({"a": [8.0, 0.0], "b": 0.0, "c": "w"})).tolist() == [1, 0]
+    assert fit.predict_proba(frame) == pytest.approx(fit.responsibilities, abs=1e-12)
+
+
+def test_names_alone_set_nothing_aside():
+    rng = np.random.default_rng(1)
+    frame = two_groups()[0].assign(
+        sales_to_date=rng.normal(5e4, 1e3, 200),
+        valued_at=rng.normal(3e5, 1e4, 200),
+        has_id=rng.random(200) < 0.5,
+        row=rng.choice(["front", "back"], 200),
+    )
+    assert not pc.fit(pc.Mixture(pc.Auto(), 1), frame).set_aside
+
+
+def test_levels_match_across_precisions():
+    fit = pc.fit(pc.Mixture(pc.Categorical(), 1), np.float32([0.1, 0.2, 0.2, 0.2]))
+    assert np.exp(fit.log_density([0.1, 0.2])) == pytest.approx([0.25, 0.75])
+
+
 def test_equal_families_are_joined_and_other_columns_set_aside():
     counts = pd.DataFrame(np.random.default_rng(0).poisson(4, (60, 3)), columns=list("abc"))
     fit = pc.fit(pc.Mixture(pc.Columns({"c": pc.Poisson(), "a": pc.Poisson()}), 1), counts)

@@ -32,6 +32,12 @@ def test_replicates_stay_aligned_when_weights_are_equal():
         assert pc.fit(model, blobs()).intervals().query("parameter == 'mean'")["sd"].max() < 0.12
 
 
+def test_fixed_weights_have_no_spread():
+    fit = pc.fit(pc.Mixture(pc.Gaussian("diag"), 2, fixed={"weights": [0.5, 0.5]}), blobs()[100:, 0])
+    weights = fit.intervals(replicates=10).query("parameter == 'weights'")
+    assert weights[["mean", "lower", "upper"]].to_numpy() == pytest.approx(0.5)
+
+
 def test_frequencies_are_resampled_as_rows_and_groups_as_wholes():
     rng = np.random.default_rng(0)
     x = rng.normal(size=100)

@@ -150,6 +150,7 @@ def test_membership_reaches_the_maximum_of_the_likelihood(tmp_path):
     found = np.r_[
         params["mean"][:, 0], np.log(params["covariance"][:, 0, 0]) / 2, params["membership"][1:].ravel()
     ]
+    assert not fit.undetermined
     assert not params["membership"][0].any() and fit.n_parameters == len(found)
     assert fit.log_likelihood == pytest.approx(log_likelihood(found))
     assert -optimize.minimize(lambda vector: -log_likelihood(vector), found).fun < fit.log_likelihood + 1e-4
@@ -176,6 +177,23 @@ def test_membership_posteriors_agree_with_the_bootstrap(engine):
     expected, table = (fit.intervals().query("parameter in ('membership', 'weights')") for fit in fits)
     assert (np.abs(table["mean"].to_numpy() - expected["mean"].to_numpy()) < 0.6 * expected["sd"]).all()
     assert table["sd"].to_numpy() == pytest.approx(expected["sd"], rel=0.35)
+
+
+def test_perfect_prediction_is_not_a_precise_estimate():
+    rng, kind = (
+        np.random.default_rng(0),
+        pd.DataFrame({"kind": np.repeat(["rare", "common"], [10, 290]), "x": blobs()[:, 1]}),
+    )
+    successes = (rng.random(300) < 0.5) & (kind["kind"] == "common")
+    fit = pc.fit(pc.Mixture(pc.Regression("binomial"), 1), successes, covariates=kind)
+    assert fit.undetermined["coef"].tolist() == [[False, True, False]]
+    assert list(fit.intervals(replicates=20)["element"]) == ["", "intercept", "x"]
+    fit = pc.fit(pc.Mixture(pc.Gaussian(), 2, membership=["kind"]), blobs(), covariates=kind)
+    assert fit.undetermined["membership"].tolist() == [[False, False], [False, True]]
+    with pytest.raises(pc.InputError, match="'kind=rare' is constant over the rows that are fitted"):
+        pc.fit(
+            pc.Mixture(pc.Regression(), 1), kind["x"].mask(kind["kind"] == "rare"), covariates=kind[["kind"]]
+        )
 
 
 def test_a_covariate_is_not_also_clustered():

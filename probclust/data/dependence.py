@@ -13,14 +13,14 @@ from probclust.runtime import quiet_product
 _RANK_TOLERANCE = 1e-6
 
 
-def independent_columns(table: Table) -> tuple[Table, Layout]:
-    """Set aside constant columns, and those that are linear in earlier ones: they have no density."""
+def independent_columns(table: Table, linear: bool = True) -> tuple[Table, Layout]:
+    """Set aside constant columns, and if `linear` those that are linear in earlier ones: they have no density."""
     table = numeric_columns(table)[0]
-    reduced, layout = table.remember("independent", lambda: _reduce(table))
+    reduced, layout = table.remember(("independent", linear), lambda: _reduce(table, linear))
     return reduced or table, layout
 
 
-def _reduce(table: Table) -> tuple[Table | None, Layout]:
+def _reduce(table: Table, linear: bool) -> tuple[Table | None, Layout]:
     centre, spread = scales_of(table)
     varying = np.flatnonzero(spread > 0)
     if not varying.size:
@@ -31,7 +31,7 @@ def _reduce(table: Table) -> tuple[Table | None, Layout]:
     reasons = {int(j): "constant" for j in np.flatnonzero(spread == 0)}
     formulas = {j: np.append(centre[j], np.zeros(table.n_columns)) for j in reasons}
     whole = table.take(~np.isnan(table.values).any(axis=1)) if table.gaps else table
-    if count_distinct(whole, len(varying) + 1) > len(varying):
+    if linear and count_distinct(whole, len(varying) + 1) > len(varying):
         for position, terms in _dependencies(whole, varying, centre[varying], spread[varying]).items():
             j = int(varying[position])
             slopes = terms[1:] * spread[j] / spread[varying]

@@ -83,7 +83,7 @@ class Design(NamedTuple):
 
     def matrix(self, covariates: Any, like: Any) -> Any:
         """Terms x rows, the intercept first. `like` has a row for each of the covariates', which may be None."""
-        xp = like.__array_namespace__()
+        xp = (like if covariates is None else covariates).__array_namespace__()
         ones = xp.ones((1, like.shape[0]))
         if not len(self.positions):
             return ones
@@ -96,29 +96,38 @@ class Design(NamedTuple):
         return np.concatenate([coefficients[..., :1] - slopes @ np.asarray(self.centre)[:, None], slopes], -1)
 
 
+def _moments(table: Table, design: Design) -> tuple[Any, Any]:
+    """The terms' means, and the mean products of the centred terms, over the rows that have a value."""
+    covariates: Any = table.covariates
+    covariates = covariates[~np.isnan(table.values).all(axis=1)] if table.gaps else covariates
+    parts = [covariates[rows] for rows in chunks(len(covariates), len(design.positions))]
+    centre = sum(design.matrix(part, part)[1:].sum(axis=1) for part in parts) / len(covariates)
+    centred = (design._replace(centre=centre).matrix(part, part) for part in parts)
+    return centre, sum(quiet_product(terms, terms.T.copy()) for terms in centred) / len(covariates)
+
+
 def _standardise(table: Table, names: Sequence[Hashable]) -> Design:
     design = Design.raw(table.covariate_layout, names)
     if not len(design.positions):
         return design
-    # Over all input rows: a level that only rows without weight have is no fault of the design.
-    covariates: Any = table.covariates if table.remarks.covariates is None else table.remarks.covariates
-    parts = [covariates[rows] for rows in chunks(len(covariates), len(design.positions))]
-    design = design._replace(
-        centre=sum(design.matrix(part, part)[1:].sum(axis=1) for part in parts) / len(covariates)
-    )
-    gram = sum(
-        quiet_product(terms, terms.T.copy()) for terms in (design.matrix(part, part) for part in parts)
-    )
-    spread = np.sqrt(np.diag(gram)[1:] / len(covariates))
-    labels = term_labels(table.covariate_layout, names)[1:]
-    if (flat := spread <= 1e-13 * np.abs(design.centre)).any():
+    centre, products = _moments(table, design)
+    spread = np.sqrt(np.diag(products)[1:])
+    return design._replace(centre=centre, spread=np.where(spread > 1e-13 * np.abs(centre), spread, 1))
+
+
+def require_independent_terms(table: Table, names: Sequence[Hashable]) -> None:
+    design, labels = Design.raw(table.covariate_layout, names), term_labels(table.covariate_layout, names)[1:]
+    if not labels:
+        return
+    centre, products = _moments(table, design)
+    scale = np.sqrt(np.diag(products))
+    if (flat := scale[1:] <= 1e-13 * np.abs(centre)).any():
         raise InputError(
-            f"covariate {labels[flat.argmax()]!r} is constant, and an intercept is added: leave it out"
+            f"covariate {labels[flat.argmax()]!r} is constant over the rows that are fitted, so its coefficient "
+            "cannot be told from the intercept: leave it out, or the rows that have it"
         )
-    scale = np.append(1, spread)
-    for position, formula in eliminate(gram / np.outer(scale, scale)).items():
+    for position, formula in eliminate(products / np.outer(scale, scale)).items():
         others = ", ".join(
             repr(label) for label, size in zip(labels, formula[1:], strict=True) if abs(size) > 1e-6
         )
         raise InputError(f"covariate {labels[position]!r} is a linear function of {others}: leave one out")
-    return design._replace(spread=spread)

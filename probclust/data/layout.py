@@ -99,9 +99,12 @@ class Layout:
             cells, name = buffer[: table.n_input_rows, position], table.columns[position]
             own = coding_for(present := distinct(cells), table.codings.get(name))
             labels = fitted[position].labels  # type: ignore[union-attr]
-            codes = {label: code for code, label in enumerate(labels)}
-            if unseen := [label not in codes for label in own.labels].count(True):
-                first = next(i for i, label in enumerate(own.labels) if label not in codes)
+            # A number is the same level in float32 and in float64.
+            codes = {_in_single(label): code for code, label in enumerate(labels)}
+            codes |= {label: code for code, label in enumerate(labels)}
+            given = [label if label in codes else _in_single(label) for label in own.labels]
+            if unseen := [label not in codes for label in given].count(True):
+                first = next(i for i, label in enumerate(given) if label not in codes)
                 listed = ", ".join(map(repr, labels[:_LISTED_LEVELS])) + ", ..." * (
                     len(labels) > _LISTED_LEVELS
                 )
@@ -110,7 +113,7 @@ class Layout:
                     f"has the level {own.labels[first]!r}{f' and {unseen - 1} more' * (unseen > 1)}, which "
                     f"the model was not fitted on: it knows {listed}"
                 )
-            new_codes = np.array([*(codes[label] for label in own.labels), np.nan])
+            new_codes = np.array([*(codes[label] for label in given), np.nan])
             cells[:] = new_codes[np.nan_to_num(positions_in(present, cells), nan=-1).astype(int)]
         codings: Any = {table.columns[position]: fitted[position] for position in coded}
         return replace(table, codings=codings).counting(table.counted, buffer)
@@ -150,6 +153,10 @@ class Layout:
             else np.column_stack([*ordered.values()])
         )
         return rows[:, 0] if self.flat else rows
+
+
+def _in_single(label: Any) -> Any:
+    return float(np.float32(label)) if isinstance(label, float) and label % 1 and abs(label) < 1e30 else label
 
 
 def require_numbers(table: Table, names: Sequence[Hashable] | None = None) -> None:

@@ -12,7 +12,9 @@ _UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?|\.\.\.\d+|__index_level_\d+__")
 _IDENTIFIER = re.compile(
     r"(?i:(.*[ _.-])?(uu|gu)?id|id[ _.-].*|idx|row[ _.]?(id|names?|number)?|#)|.*[a-z]I[dD]"
 )
-_DATE_NAME = re.compile(r"(?i:(.*[ _.-])?(date|datum|timestamp)([ _.-].*)?|.*[ _]at|dob)|.*[a-z]Date")
+_DATE_NAME = re.compile(
+    r"(?!(?i:.*to[ _.-]?date))(?:(?i:(.*[ _.-])?(date|datum|timestamp)([ _.-].*)?|.*[ _]at|dob)|.*[a-z]Date)"
+)
 _MONTH = (
     r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
     r"|oct(?:ober)?|(?:nov|dec)(?:ember)?)\.?"
@@ -49,11 +51,13 @@ def reason_to_set_aside(name: Hashable, cells: np.ndarray, coding: Coding | None
     if coding is not None and coding.kind in ("date", "other"):
         return "dates" if coding.kind == "date" else f"of type {coding.levels.dtype}"
     cells, label = cells[~np.isnan(cells)], name.strip() if isinstance(name, str) else ""
-    if coding is None and len(cells) and _DATE_NAME.fullmatch(label) and cells.min() >= _DAY_COUNTS_FROM:
+    whole = coding is None and len(cells) and not (cells != cells.round()).any()
+    if coding is None and len(cells) and _DATE_NAME.fullmatch(label) and _count_time(cells, bool(whole)):
         return "a date, by its name"
-    if coding is None and (not len(cells) or (cells != cells.round()).any()):
+    if coding is None and not whole:
         return None
-    if _IDENTIFIER.fullmatch(label):
+    # With few values it is a category, as in has_id or store_id.
+    if _IDENTIFIER.fullmatch(label) and len(np.unique(cells)) > min(FEW_VALUES, len(cells) / 2):
         return "an identifier, by its name"
     if _UNNAMED.fullmatch(label):
         return "an unnamed index"
@@ -66,6 +70,13 @@ def reason_to_set_aside(name: Hashable, cells: np.ndarray, coding: Coding | None
     if len(cells) >= ENOUGH_ROWS and np.ptp(cells) == len(cells) - 1 and len(np.unique(cells)) == len(cells):
         return "counts the rows"
     return None
+
+
+def _count_time(numbers: np.ndarray, whole: bool) -> bool:
+    """Whether they could be dates: whole days or seconds, or a spreadsheet's days with a time, from 1927 to 2100."""
+    return bool(
+        numbers.min() >= _DAY_COUNTS_FROM and (whole or numbers.max() < 73_000 or numbers.min() > 1e8)
+    )
 
 
 def _spell_dates(numbers: np.ndarray) -> bool:

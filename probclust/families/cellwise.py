@@ -10,6 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from probclust.data.blocks import Block
+from probclust.data.dependence import independent_columns
+from probclust.data.layout import Layout
 from probclust.data.scales import column_means, resolution
 from probclust.data.table import Table
 from probclust.families.base import BuiltIn, Method
@@ -164,6 +166,9 @@ class CellFamily(BuiltIn):
 
     def cells(self, table: Table, unit: np.ndarray | None = None) -> Any:
         return self.components.of(table, unit)
+
+    def choose_columns(self, table: Table) -> tuple[Table, Layout]:
+        return super().choose_columns(table) if self.discrete else independent_columns(table, linear=False)
 
     def require_support(self, table: Table) -> None:
         require_cells(table, self, lambda x, _: self.components.allows(x), self.needs)

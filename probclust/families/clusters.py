@@ -6,7 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from probclust.data.design import Design
 from probclust.data.table import Table
+from probclust.runtime import quiet_product
+
+_LEAST_INFORMATION = 1e-2  # a standard error of 10, in log odds for one SD of a term
 
 Variable = tuple[Hashable, Any]
 """What a number of a profile is about: a column or a parameter, and its level or element, or None."""
@@ -44,6 +48,19 @@ class Clusters:
     def measures(self) -> list[str]:
         """What the likelihood takes each column for: "continuous", a "count", a "share" or a "direction"."""
         return ["count" if self.family.discrete else "continuous"] * self.table.n_columns
+
+    def undetermined(self, table: Table, shares: np.ndarray) -> dict[str, np.ndarray]:
+        """Masks of the parameters that a table says nothing about, given its rows x k weighted responsibilities."""
+        unseen, d = unseen_columns(table, shares), table.n_columns
+        masks = {}
+        for name, values in self.params.items() if unseen.any() else ():
+            if d == 1 or values.shape[1:2] == (d,):
+                mask = unseen.reshape(*unseen.shape[: values.ndim], *[1] * (values.ndim - 2))
+                masks[name] = np.broadcast_to(
+                    mask | unseen[:, None] if name in ("covariance", "scale") and values.ndim == 3 else mask,
+                    values.shape,
+                )
+        return masks
 
     def smoothed(self, sizes: np.ndarray) -> dict[str, np.ndarray]:
         """The probabilities and rates that can be 0, with half a count added to each."""
@@ -113,6 +130,25 @@ class OpaqueClusters(Clusters):
         if "mean" in self.params and self.params["mean"].shape[1:] == (self.table.n_columns,):
             return "means", Clusters(self.family, self.table, self.params).profile()
         return "parameters", self.parameter_profile()
+
+
+def unseen_columns(table: Table, shares: np.ndarray) -> np.ndarray:
+    """Clusters x columns: where not even half a row has a value, as when a survey skips a question."""
+    if not table.gaps:
+        return np.zeros((shares.shape[1], table.n_columns), bool)
+    seen = sum(shares[rows].T @ ~np.isnan(table.values[rows]) for rows in table.chunks())
+    return (seen < 0.5) & (seen < 0.5 * shares.sum(axis=0)[:, None])
+
+
+def loose_terms(design: Design, table: Table, weights: np.ndarray) -> np.ndarray:
+    """Clusters x terms: the coefficients whose standard error is vast, given k x rows of information."""
+    terms = design.matrix(table.covariates, table.weights)
+    information = np.array([quiet_product(terms * own, terms.T.copy()) for own in weights])
+    variances, axes = np.linalg.eigh(information)
+    # Along each direction that is flat, the terms that take part in it, in the covariates' own units.
+    flat = (variances < _LEAST_INFORMATION)[:, None] * axes
+    parts = np.abs(design.in_own_units(flat.mT) * np.append(1, design.spread))
+    return (parts > 0.05).any(axis=1)
 
 
 def draw_levels(chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -314,6 +314,12 @@ class ColumnClusters(Clusters):
             means[..., part.positions] = own
         return means
 
+    def undetermined(self, table: Table, shares: np.ndarray) -> dict[str, np.ndarray]:
+        masks = (
+            part.named(own.undetermined(table.part(part.positions), shares)) for part, own in self._parts()
+        )
+        return {name: mask for own in masks for name, mask in own.items()}
+
     def smoothed(self, sizes: np.ndarray) -> dict[str, np.ndarray]:
         return {
             name: values

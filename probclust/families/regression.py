@@ -7,14 +7,20 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array
 
-from probclust.data.design import Design, covariate_position, numeric_covariate, term_labels
+from probclust.data.design import (
+    Design,
+    covariate_position,
+    numeric_covariate,
+    require_independent_terms,
+    term_labels,
+)
 from probclust.data.layout import Layout, numeric_columns
 from probclust.data.scales import MAD_TO_SD, scales_of
 from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.families.base import BuiltIn, Method, Need, Within, private
 from probclust.families.binomial import Trials
-from probclust.families.clusters import Clusters, Variable
+from probclust.families.clusters import Clusters, Variable, loose_terms
 from probclust.families.glm import KINDS, Lines, Regressions, Response
 from probclust.families.linear import mean_base, require_cells
 from probclust.families.special import is_count
@@ -85,18 +91,24 @@ class Regression(BuiltIn):
             return []
         columns = table.remarks.covariates.T
         constant = np.fmin.reduce(columns, axis=1) == np.fmax.reduce(columns, axis=1)
-        own = set(table.columns) if layout.named and table.index is not None else set()
+
+        def is_response(name: Hashable, cells: np.ndarray) -> bool:
+            own = table.all_rows()[:, table.columns.index(name)] if name in table.columns else None
+            return own is not None and np.array_equal(own, cells, equal_nan=True)
+
+        candidates = zip(layout.names, columns, constant, strict=True)
         return [
             name
-            for name, flat in zip(layout.names, constant, strict=True)
-            if not (flat or name in {*special, *own})
+            for name, cells, flat in candidates
+            if not (flat or name in special or is_response(name, cells))
         ]
 
     def covariates_used(self, table: Table) -> list[Hashable]:
         return [*self._special(table), *self._predictors(table)]
 
     def settled_on(self, table: Table) -> "Regression":
-        return replace(self, predictors=self._predictors(table))
+        require_independent_terms(table, predictors := self._predictors(table))
+        return replace(self, predictors=predictors)
 
     def require_support(self, table: Table) -> None:
         if self.kind == "binomial":
@@ -201,6 +213,12 @@ class RegressionClusters(Clusters):
             return rng.poisson(np.minimum(means, 1e18)) * 1.0
         trials = self._response.trials.at(covariates)
         return rng.binomial(trials.astype(np.int64), np.minimum(means / np.maximum(trials, 1), 1)) * 1.0
+
+    def undetermined(self, table: Table, shares: np.ndarray) -> dict[str, np.ndarray]:
+        """A term that a cluster's rows lack, or that predicts their response perfectly."""
+        variances = self._response.variance(self.means(table.covariates)[..., 0], table.covariates)
+        weights = shares.T * variances * ~np.isnan(table.values[:, 0])
+        return {"coef": loose_terms(Design.of(table, self.family.predictors), table, weights)}
 
     def profile(self) -> dict[Variable, np.ndarray]:
         return self.parameter_profile()

@@ -85,6 +85,9 @@ def bootstrap(solution: Solution, table: Table, replicates: int, seed: int, prog
     orders = _orders(structure, solution.params, params, table)
     recorder = Recorder(structure, solution.params, len(sound), None)
     recorder.add(params, len(sound), {"replicate": np.array(list(sound))}, orders)
+    if not (structure.always_hard or getattr(structure, "membership", None)):
+        return gather([recorder])
+    # These have no weights among their parameters, or weights that depend on which rows were drawn.
     shares = np.take_along_axis(shares, orders, axis=1)
     return gather([recorder]).with_named("weights", (shares / shares.sum(axis=1, keepdims=True))[None])
 

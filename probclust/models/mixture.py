@@ -9,7 +9,7 @@ import numpy as np
 from probclust.data.arguments import positive, whole_number
 from probclust.data.blocks import round_up
 from probclust.data.context import keep_covariates, number_classes, require_same_in_groups
-from probclust.data.design import covariate_position
+from probclust.data.design import covariate_position, require_independent_terms
 from probclust.data.layout import Layout
 from probclust.data.scales import require_distinct_rows
 from probclust.data.table import Table
@@ -96,6 +96,7 @@ class Mixture(Model):
         if table.context.known is not None:
             table = number_classes(table, self.k)
         used, layout = self._choose_columns(table)
+        require_independent_terms(used, self.membership)
         kinds = [(family.settled_on(used), slots) for family, slots in kinds_of(self._listed)]
         if len(kinds) == 1:
             kinds[0][0].require_support(used)

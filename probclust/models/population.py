@@ -11,7 +11,7 @@ import numpy as np
 from probclust.data.design import Design, term_labels
 from probclust.data.table import Table
 from probclust.families.base import read_clusters
-from probclust.families.clusters import Clusters, draw_levels
+from probclust.families.clusters import Clusters, draw_levels, loose_terms
 from probclust.families.unlike import UnlikeClusters
 from probclust.models.base import Structure
 from probclust.models.independent import MixtureParams, MixtureStructure
@@ -84,6 +84,17 @@ class Population:
         return np.exp(
             log_softmax(self.params["membership"][0] @ self._design.matrix(covariates, covariates), 0)
         ).T
+
+    def undetermined(self, table: Table, shares: np.ndarray) -> dict[str, np.ndarray]:
+        """Masks of the parameters that a table says nothing about, given its rows x k responsibilities."""
+        masks = self.clusters.undetermined(table, shares * table.weights[:, None])
+        if self.membership:
+            chances = self.chances(table.n_rows, table.covariates).T
+            loose = loose_terms(
+                Design.of(table, self.membership), table, chances * (1 - chances) * table.label_weights
+            )
+            masks["membership"] = (loose | loose[0]) & (np.arange(len(loose)) > 0)[:, None]
+        return {name: mask for name, mask in masks.items() if mask.any()}
 
     def simulate(self, n: int, covariates: Any, rng: np.random.Generator) -> np.ndarray:
         if not n:

@@ -144,6 +144,10 @@ def _fix(
                 raise InputError(
                     f"fixed[{name!r}] is {value.tolist()}, outside its prior's support, {parameter.support}"
                 )
+            if not np.all(
+                parameter.support.check(held[row])
+            ):  # an open bound, at which slopes are not finite
+                held[row] += 1e-100 * (density.typical[parameter.name] - held[row])
             owners[slot, 1 + positions] = -1
     return Kind(is_fixed, values, density, tuple(slots))
 

@@ -20,7 +20,7 @@ from probclust.inference.base import Draws
 from probclust.models.base import Model
 from probclust.results.container import DOCUMENT, decode, read_header, write_document
 from probclust.results.fit import Fit, Totals
-from probclust.results.predictor import Predictor
+from probclust.results.predictor import Predictor, one_hot
 from probclust.results.specs import from_spec, to_spec, with_code_of
 from probclust.runtime import scope
 
@@ -74,6 +74,8 @@ def save(fit: Fit, path: Any) -> None:
         "weights": fit.weights,
         "sizes": fit.sizes,
         "params": fit.params,
+        "undetermined": fit.undetermined,
+        "unseen": fit._unseen,
         "run": {name: getattr(solution, name) for name in _RUN} | {"history": fit.history},
         "totals": fit._totals._asdict() if hasattr(fit, "log_likelihood") else None,
         "measures": fit._measures if hasattr(fit, "log_likelihood") else None,
@@ -88,7 +90,7 @@ def save(fit: Fit, path: Any) -> None:
             "gaps": fit._n_gaps,
             "signature": signature(table),
             **{name: getattr(fit, name) for name in ("labels", "entropy")},
-            "responsibilities": None if solution.hard else fit.responsibilities,
+            "responsibilities": None if solution.hard and table.counted is None else fit.responsibilities,
         },
         "posterior": posterior and _draws_record(posterior, fit, fit._predictor.draw_count),
         "bootstraps": {key: _draws_record(draws, fit, key[0]) for key, draws in fit._bootstraps.items()},
@@ -174,10 +176,7 @@ def _restore(document: Mapping[str, Any]) -> Fit:
     )
     fit._bootstraps.update({key: _draws(own) for key, own in document["bootstraps"].items()})
     labels, shares = rows["labels"], rows["responsibilities"]
-    if shares is None:  # a hard fit: only a row with no values is in doubt
-        shares = np.where(
-            rows["entropy"][:, None] > 0, document["weights"], labels[:, None] == np.arange(len(sizes))
-        )
+    shares = one_hot(labels, len(sizes)) if shares is None else shares
     arrays = {
         "sizes": sizes,
         "history": history,
@@ -196,6 +195,8 @@ def _restore(document: Mapping[str, Any]) -> Fit:
         _totals=totals,
         _n_parameters=document["n_parameters"],
         _n_gaps=rows["gaps"],
+        undetermined=document["undetermined"],
+        _unseen=document["unseen"],
         _measures=document["measures"],
     )
     return fit

@@ -13,6 +13,7 @@ from probclust.data.layout import Layout
 from probclust.data.table import Table
 from probclust.errors import InputError, NotAvailableError
 from probclust.families.base import Family
+from probclust.families.clusters import unseen_columns
 from probclust.families.columns import Columns
 from probclust.inference.base import Draws, Engine, Solution
 from probclust.inference.bootstrap import bootstrap
@@ -33,6 +34,8 @@ from probclust.runtime import programs, scope
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_SURPRISE = 5.0  # nats. Half a count gains a row this much only if it meets a probability near 0
 
 
 class Totals(NamedTuple):
@@ -90,6 +93,34 @@ class Fit(Summarised):
     def params(self) -> dict[str, np.ndarray]:
         """The clusters' parameters by name, with k first. Where there is a posterior, its means."""
         return {name: _frozen(values) for name, values in self._predictor.described.items()}
+
+    @cached_property
+    def undetermined(self) -> dict[str, np.ndarray]:
+        """For a point estimate, masks of the `params` that the data says nothing about, or that have no bound."""
+        table, point = self._table, self._solution.posterior is None
+        if not point or not (table.gaps or table.covariates is not None):
+            return {}
+        with scope():
+            return self._predictor.population.undetermined(table, table.of_counted(self.responsibilities))
+
+    @property
+    def _shown(self) -> dict[str, np.ndarray]:
+        """The estimate as one draw, with NaN where it is undetermined."""
+        masks = self.undetermined
+        estimate = self._predictor.estimate | (
+            {"weights": self.sizes / self.n} if self._solution.structure.always_hard else {}
+        )
+        return {
+            name: (np.where(masks[name], np.nan, own) if name in masks else own)[None]
+            for name, own in estimate.items()
+        }
+
+    @cached_property
+    def _unseen(self) -> np.ndarray:
+        table = self._table
+        if not self.undetermined:
+            return np.zeros((self.k, table.n_columns), bool)
+        return unseen_columns(table, table.of_counted(self.responsibilities) * table.weights[:, None])
 
     @property
     def classes(self) -> tuple[Any, ...]:
@@ -350,7 +381,7 @@ class Fit(Summarised):
             return interval_table(
                 self._posterior("intervals").of_first(self.k), self.k, elements, tails, None
             )
-        estimate = self._predictor.estimate | {"weights": self.sizes / self.n}
+        estimate = one_draw(self._shown, 0)
         table = interval_table(
             self._bootstrap(replicates, read_seed(seed)), self.k, elements, tails, estimate
         )
@@ -459,13 +490,29 @@ class Fit(Summarised):
         noisy = structure.differentiable and structure.noise.any()
         return self._predictor.restored() if noisy else self._predictor
 
+    def _assign(self, table: Table, output: Any) -> np.ndarray:
+        """An estimate gives no chance to what a cluster never saw. Where that would decide a row, it is smoothed."""
+        result = self._labeller.for_all_rows(table, output)
+        if self._smoothed is None:
+            return result
+        smoothed, plain = (
+            own.for_all_rows(table, "log_density") for own in (self._smoothed, self._predictor)
+        )
+        if (surprising := smoothed > plain + _SURPRISE).any():
+            result[surprising] = self._smoothed.for_all_rows(table, output)[surprising]
+        return result
+
+    @cached_property
+    def _smoothed(self) -> Predictor | None:
+        return self._predictor.smoothed(self.sizes * self._table.n / self.n)
+
     def predict(self, new: Any, *, covariates: Any = None, groups: Any = None) -> np.ndarray:
         """The likeliest cluster of each row of `new`. Frames are matched by column name."""
-        return self._labeller.for_all_rows(self._read(new, covariates, groups), "labels")
+        return self._assign(self._read(new, covariates, groups), "labels")
 
     def predict_proba(self, new: Any, *, covariates: Any = None, groups: Any = None) -> np.ndarray:
         """The responsibilities of each row of `new`."""
-        return self._labeller.for_all_rows(self._read(new, covariates, groups), "responsibilities")
+        return self._assign(self._read(new, covariates, groups), "responsibilities")
 
     def log_density(self, new: Any, *, covariates: Any = None) -> np.ndarray:
         """The log density of each row of `new` by itself, over `columns`."""
@@ -501,13 +548,18 @@ class Fit(Summarised):
             raise InputError("a sparse matrix has no gaps to impute")
         dropped = table.dropped if new is None else self._layout.others_in(new)
         if draws is None:
-            return self._layout.write(completed(self._labeller, table), dropped, table.index)
+            return self._layout.write(
+                completed(self._labeller, table, None, self._unseen), dropped, table.index
+            )
         plausible, numbers = self._uncertainty(
             whole_number("draws", draws), max(draws, 10), seed, optional=True
         )
         rng = np.random.default_rng(seed)
         copies = (self._predictor.at(one_draw(plausible, number % len(numbers))) for number in range(draws))
-        return [self._layout.write(completed(own, table, rng), dropped, table.index) for own in copies]
+        return [
+            self._layout.write(completed(own, table, rng, self._unseen), dropped, table.index)
+            for own in copies
+        ]
 
     def outlier_scores(self, new: Any = None, *, covariates: Any = None, seed: Any = 0) -> np.ndarray:
         """By how many SDs each row's log density is below that of the model's own rows with the same gaps."""

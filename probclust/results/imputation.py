@@ -10,8 +10,13 @@ from probclust.results.predictor import Predictor
 from probclust.runtime import checkpoint, scope
 
 
-def completed(predictor: Predictor, table: Table, rng: np.random.Generator | None = None) -> np.ndarray:
-    """Every input row, with the best guess in each gap or, given `rng`, a draw."""
+def completed(
+    predictor: Predictor, table: Table, rng: np.random.Generator | None, unseen: np.ndarray | None = None
+) -> np.ndarray:
+    """Every input row, with the best guess in each gap or, given `rng`, a draw.
+
+    A gap stays if its row is likelier than not in clusters to which that column is `unseen`.
+    """
     values = np.array(table.all_rows(), np.float64)
     if not len(gappy := np.flatnonzero(np.isnan(values).any(axis=1))):
         return values
@@ -29,5 +34,7 @@ def completed(predictor: Predictor, table: Table, rng: np.random.Generator | Non
                 guesses = clusters.expect_gaps(shares[rows], cells, covariates)
             else:
                 guesses = clusters.draw_gaps(labels[rows], cells, covariates, rng)
+            if unseen is not None and unseen.any():
+                guesses = np.where(shares[rows, : len(unseen)] @ unseen > 0.5, np.nan, guesses)
             values[rows] = np.where(np.isnan(cells), guesses, cells)
     return values

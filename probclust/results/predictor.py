@@ -78,6 +78,11 @@ class Predictor:
             params, self.model, self.fitted, hard=self.solution.hard, estimator="given parameters"
         )
 
+    def smoothed(self, sizes: np.ndarray) -> "Predictor | None":
+        """With half a count added to each estimate that can be 0, if there is any. `sizes` count rows."""
+        changed = self.population.clusters.smoothed(sizes) if self.solution.posterior is None else {}
+        return self.at(self.estimate | changed) if changed else None
+
     def restored(self) -> "Predictor":
         """The same, from its reported parameters and draws alone."""
         predictor, posterior = self.at(self.estimate), self.solution.posterior

@@ -60,9 +60,7 @@ def profile(
     draws, numbers = fit._uncertainty(
         replicates if outcomes else _PROFILE_DRAWS, replicates, seed, optional=bool(outcomes)
     )
-    estimate = {name: values[None] for name, values in predictor.estimate.items()}
-    if fit._solution.hard:
-        estimate["weights"] = fit.sizes[None] / fit.n
+    estimate = fit._shown
     if outcomes is None:
         spread = _model_profile(predictor, draws, merge, fit.n)
         if fit._solution.posterior is not None:

@@ -62,12 +62,26 @@ def summarise(fit: "Fit") -> str:
         lines.append(f"{family}: {shown}")
     if fit._n_gaps:
         lines.append(f"{counted(fit._n_gaps, 'missing cell')} summed out")
+    if fit.undetermined:
+        lines.append(
+            f"Left blank, since a cluster has no values for them or is predicted perfectly: {_undetermined(fit)}"
+        )
     if known := [f"{cluster} is {name!r}" for cluster, name in enumerate(fit.classes) if name is not None]:
         lines.append("Known classes: cluster " + ", ".join(known))
     lines += [f"Set aside column {name!r}: {reason}" for name, reason in fit.set_aside.items()]
     if ignored := fit._table.n_input_rows - fit._table.n_rows:
         lines.append(f"{counted(ignored, 'row')} with no values or frequency 0: labelled, but not fitted")
     return "\n".join([*lines, "", _clusters(fit), *_membership(fit)])
+
+
+def _undetermined(fit: "Fit") -> str:
+    elements = fit._predictor.population.elements
+    places = [
+        f"{name}[{elements(name)[element]}] of cluster {cluster}"
+        for name, mask in fit.undetermined.items()
+        for cluster, element in np.argwhere(mask.reshape(fit.k, -1))[: _MOST_COLUMNS + 1]
+    ]
+    return ", ".join(places[:_MOST_COLUMNS]) + ", ..." * (len(places) > _MOST_COLUMNS)
 
 
 def _scores(fit: "Fit") -> str:
@@ -95,7 +109,7 @@ def _run(fit: "Fit") -> str:
 
 
 def _clusters(fit: "Fit") -> str:
-    title, profile = fit._predictor.population.clusters.headline()
+    title, profile = fit._predictor.population_of(fit._shown).clusters.headline()
     # A row for each cluster, unless categories make that too wide.
     upright = title in ("shares", "profiles") and fit.k <= _MOST_COLUMNS
     most = _MOST_LINES if upright else _MOST_COLUMNS
@@ -126,8 +140,11 @@ def _membership(fit: "Fit") -> list[str]:
     population = fit._predictor.population
     if not population.membership or fit.k == 1:
         return []
-    terms = zip(population.elements("membership"), fit.params["membership"].T, strict=True)
-    rows = [[term, *(f"{value:.4g}" for value in values[1:_MOST_CLUSTERS])] for term, values in terms]
+    terms = zip(population.elements("membership"), fit._shown["membership"][0].T, strict=True)
+    rows = [
+        [term, *("" if np.isnan(value) else f"{value:.4g}" for value in values[1:_MOST_CLUSTERS])]
+        for term, values in terms
+    ]
     header = ["cluster", *map(str, range(1, min(fit.k, _MOST_CLUSTERS)))]
     return ["", "Log odds against cluster 0:", text_table(header, rows[:_MOST_LINES])]
 

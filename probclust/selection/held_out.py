@@ -33,12 +33,8 @@ def _without(fit: Fit, frequencies: np.ndarray, seed: int) -> np.ndarray:
     training = table.reweighted(frequencies)
     prepared = Prepared(fit._settled, training, fit._layout)
     refit = fit_prepared(fit.model, prepared, fit.engine, seed, None, Progress(False), fit._room)
-    predictor = refit._predictor
-    if refit._solution.posterior is None:
-        # Maximum likelihood gives what a cluster has not seen no chance, and one such row would decide the score.
-        smoothed = predictor.population.clusters.smoothed(refit.sizes * training.n / refit.n)
-        predictor = predictor.at(predictor.estimate | smoothed) if smoothed else predictor
-    return predictor.scores(table, "log_density")[0]
+    # Maximum likelihood gives what a cluster has not seen no chance, and one such row would decide the score.
+    return (refit._smoothed or refit._predictor).scores(table, "log_density")[0]
 
 
 def _held_out(table: Table, folds: int, seed: int) -> np.ndarray:

@@ -7,8 +7,10 @@ import numpy as np
 from numpyro.distributions import biject_to
 from scipy.stats import multivariate_t
 
+from probclust.families.columns import Columns
 from probclust.families.conjugate import Conjugacy
 from probclust.families.density import log_probability
+from probclust.families.von_mises_fisher import VonMisesFisher
 from probclust.inference.em import EM
 from probclust.testing.subject import LARGEST_Z, NotApplicableError, Subject, require
 
@@ -17,6 +19,8 @@ _ROWS = 50_000
 
 def normalisation(subject: Subject) -> None:
     """The density adds up to 1."""
+    if isinstance(subject.family, Columns | VonMisesFisher):
+        raise NotApplicableError("its rows are neither all counts nor free in space")
     try:
         rows = subject.simulate(_ROWS, varied=False).values
     except NotApplicableError:
@@ -129,6 +133,6 @@ def monotone_em(subject: Subject) -> None:
         raise NotApplicableError("it has no parameters")
     table = subject.table
     start = table.values[:, 0].argsort(kind="stable").argsort() >= table.n_rows // 2
-    history = subject.fit(subject.family, 2, table, EM(tol=0, max_iter=25), start).history
+    history = subject.fit(subject.family, 2, table, EM(tol=0, max_iter=25), start.astype(np.int32)).history
     fall = -np.diff(history).min(initial=0)
     require(fall < 1e-9 * np.abs(history).max(), f"an iteration lowered the log-likelihood by {fall:.3g}")

@@ -74,6 +74,8 @@ def geweke(subject: Subject) -> None:
     pairs = {repr(name): (old, after[name][:, 0]) for name, old in reported(density.family, values).items()}
     for name, both in (pairs | {"the log-likelihood": (fit_before, fit_after)}).items():
         old, new = (array.reshape(_REPLICATES, -1) for array in both)
+        usable = np.isfinite(old).all(axis=1)  # a wide prior can give a row that underflows
+        old, new = old[usable], new[usable]
         centre = np.nanmedian([old, new], axis=(0, 1))
         for change in (new - old, np.abs(new - centre) - np.abs(old - centre)):
             signs = np.where(np.abs(change) > 1e-9 * np.abs(old), np.sign(change), 0)

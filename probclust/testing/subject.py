@@ -5,15 +5,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from probclust.api import fit_table
+from probclust.api import fit_prepared
+from probclust.data.layout import Layout
 from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.families.base import Family
 from probclust.families.density import Density
 from probclust.families.likelihood import Values, for_rows
 from probclust.inference.base import Engine, Problem
+from probclust.inference.em import EM
 from probclust.inference.maxima import Ascent, climber_for
 from probclust.inference.progress import Progress
+from probclust.models.base import Prepared
 from probclust.models.mixture import Mixture
 from probclust.results.fit import Fit
 
@@ -69,4 +72,6 @@ class Subject:
         return jax.jit(rows)(table.buffer, table.context.covariates)[: table.n_rows]
 
     def fit(self, family: Any, k: int, table: Table, engine: Engine | None = None, init: Any = None) -> Fit:
-        return fit_table(Mixture(family, k), table, engine, 0, init, Progress(False), k)
+        model = Mixture(family, k)
+        prepared = Prepared(model, table, Layout.whole(table))
+        return fit_prepared(model, prepared, engine or EM(), 0, init, Progress(False), k)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from probclust.data.arguments import read_seed
 from probclust.data.context import read_table
 from probclust.errors import InputError
@@ -11,6 +13,8 @@ from probclust.runtime import scope
 from probclust.testing.densities import monotone_em, normalisation, recovery, sampling, statistics
 from probclust.testing.geweke import geweke
 from probclust.testing.subject import NotApplicableError, Subject
+
+_MOST_ROWS = 10_000
 
 
 def check_family(family: Family, data: Any, *, covariates: Any = None, seed: Any = 0) -> dict[str, str]:
@@ -30,7 +34,12 @@ def check_family(family: Family, data: Any, *, covariates: Any = None, seed: Any
     outcomes, failures = {}, []
     with scope():
         model, used, _ = Mixture(family, 1).prepare(table)
-        subject = Subject(model.family, used, read_seed(seed))  # type: ignore[attr-defined]
+        # The checks are of the density of whole rows.
+        whole = ~np.isnan(used.values).any(axis=1) if used.gaps else np.arange(min(used.n_rows, _MOST_ROWS))
+        rows = used.of_rows(used.dense(whole), None if used.covariates is None else used.covariates[whole])
+        if not rows.n_rows:
+            raise InputError("every row has a gap, and the checks need whole ones")
+        subject = Subject(model.family, rows, read_seed(seed))  # type: ignore[attr-defined]
         for check in (normalisation, sampling, statistics, recovery, monotone_em, geweke):
             try:
                 check(subject)
