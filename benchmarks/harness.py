@@ -17,6 +17,8 @@ import numpy as np
 
 Job = Callable[[], Any]
 
+_LONG = 60  # seconds
+
 
 @dataclass
 class Case:
@@ -79,6 +81,8 @@ def warm(job: Job, repeats: int, tune_threads: bool) -> dict[str, Any]:
     from threadpoolctl import threadpool_limits
 
     first, result = _timed(job)
+    if first > _LONG and tune_threads:  # imports are then lost in the noise, and threads change little
+        return {"warm": first, "objective": objective_of(result), "threads": None}
     repeats = repeats if first < 2 or not tune_threads else 1
     timings = []
     for limit in sorted({1, os.cpu_count() or 1}) if tune_threads else [None]:

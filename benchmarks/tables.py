@@ -45,14 +45,14 @@ def against_stepmix(x, family, measurement):
         import probclust as pc
 
         fit = pc.fit(pc.Mixture(family(pc), K), x)
-        return fit.labels, fit.log_likelihood
+        return lambda labels=fit.labels: fit.log_likelihood
 
     def stepmix():
         model = stepmix_fit(x, K, measurement)
         model.predict(x)
         return lambda: model.score(x) * len(x)
 
-    return {"probclust": lambda: ours()[1], "StepMix": stepmix}
+    return {"probclust": ours, "StepMix": stepmix}
 
 
 def latent_classes(rng):
@@ -83,9 +83,9 @@ def regression(rng):
         import probclust as pc
 
         fit = pc.fit(pc.Mixture(pc.Regression("poisson"), 3), y, covariates=x)
-        return fit.labels, fit.log_likelihood
+        return lambda labels=fit.labels: fit.log_likelihood
 
-    jobs = {"probclust": lambda: ours()[1]} | in_r("flexmix", FLEXMIX, np.column_stack([y, x]))
+    jobs = {"probclust": ours} | in_r("flexmix", FLEXMIX, np.column_stack([y, x]))
     return f"{len(y)} rows, 3 predictors, k = 3", jobs
 
 

@@ -23,7 +23,7 @@ from probclust.runtime import parallel_map, scope
 from probclust.selection.likeness import difference_between, same_rows
 from probclust.selection.replicates import batches, one_row_each, require_fit, simulate
 
-_TOLERANCE = 0.02  # nats
+_TOLERANCE = 0.05  # nats
 _SCREENING = 10
 _THOROUGH = 20
 
@@ -56,7 +56,7 @@ def lrt(
     large: Fit,
     replicates: int = 199,
     *,
-    starts: int = 2,
+    starts: int = 1,
     seed: Any = 0,
     progress: bool | None = None,
 ) -> RatioTest:
