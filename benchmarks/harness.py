@@ -52,7 +52,7 @@ def fresh_size(rng: np.random.Generator, rows: int) -> int:
 
 
 def in_r(tool: str, code: str, x: np.ndarray) -> dict[str, Job]:
-    """A job for R code that finds the table as `x`, and prints its seconds and its objective. None without R."""
+    """A job for R code that reads the table `x` and prints its seconds and objective, if R is here."""
 
     def job() -> SelfTimed:
         with tempfile.TemporaryDirectory() as folder:

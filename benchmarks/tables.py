@@ -24,7 +24,9 @@ cat(seconds, format(found@logLik, digits = 12))
 MCLUST = """
 library(mclust)
 set.seed(0)
-seconds <- system.time(found <- mclustBootstrapLRT(x, "VVV", nboot = 199, maxG = 2, verbose = FALSE))[["elapsed"]]
+seconds <- system.time(
+  found <- mclustBootstrapLRT(x, "VVV", nboot = 199, maxG = 2, verbose = FALSE)
+)[["elapsed"]]
 cat(seconds, mean(found$boot[, 2]))
 """
 

@@ -85,7 +85,7 @@ def latent_classes_with_an_outcome(seed, n=2000):
 
 
 def class_difference(seed):
-    """The corrected estimate of a difference of 1, whether its interval holds that, and hard labels' estimate."""
+    """The corrected estimate of a difference of 1, whether its interval holds 1, and the naive estimate."""
     fit, outcomes = latent_classes_with_an_outcome(seed)
     row = fit.profile(outcomes).query("variable == 'income' and cluster == 1").iloc[0]
     hard = outcomes["income"].groupby(fit.labels).mean().diff()[1]

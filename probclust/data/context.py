@@ -131,7 +131,8 @@ def read_weights(name: str, weights: Any, source: Source) -> np.ndarray | None:
     if (bad := ~(np.isfinite(array) & (array >= 0))).any():
         row = int(bad.argmax())
         raise InputError(
-            f"{name} must be finite and not negative, but {describe_row(source.index, row)} has {array[row]:g}"
+            f"{name} must be finite and not negative, but {describe_row(source.index, row)} "
+            f"has {array[row]:g}"
         )
     if not array.any():
         raise InputError(f"{name} are all zero")

@@ -14,7 +14,7 @@ _RANK_TOLERANCE = 1e-6
 
 
 def independent_columns(table: Table, linear: bool = True) -> tuple[Table, Layout]:
-    """Set aside constant columns, and if `linear` those that are linear in earlier ones: they have no density."""
+    """Set aside constant columns, and if `linear` those linear in earlier ones: they have no density."""
     table = numeric_columns(table)[0]
     reduced, layout = table.remember(("independent", linear), lambda: _reduce(table, linear))
     return reduced or table, layout

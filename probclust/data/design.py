@@ -82,7 +82,7 @@ class Design(NamedTuple):
         return table.remember(("design", tuple(names)), lambda: _standardise(table, names))
 
     def matrix(self, covariates: Any, like: Any) -> Any:
-        """Terms x rows, the intercept first. `like` has a row for each of the covariates', which may be None."""
+        """Terms x rows, the intercept first. `like` gives the rows' number: covariates may be None."""
         xp = (like if covariates is None else covariates).__array_namespace__()
         ones = xp.ones((1, like.shape[0]))
         if not len(self.positions):
@@ -123,7 +123,8 @@ def require_independent_terms(table: Table, names: Sequence[Hashable]) -> None:
     scale = np.sqrt(np.diag(products))
     if (flat := scale[1:] <= 1e-13 * np.abs(centre)).any():
         raise InputError(
-            f"covariate {labels[flat.argmax()]!r} is constant over the rows that are fitted, so its coefficient "
+            f"covariate {labels[flat.argmax()]!r} is constant over the rows that are fitted, so "
+            "its coefficient "
             "cannot be told from the intercept: leave it out, or the rows that have it"
         )
     for position, formula in eliminate(products / np.outer(scale, scale)).items():

@@ -73,7 +73,7 @@ def reason_to_set_aside(name: Hashable, cells: np.ndarray, coding: Coding | None
 
 
 def _count_time(numbers: np.ndarray, whole: bool) -> bool:
-    """Whether they could be dates: whole days or seconds, or a spreadsheet's days with a time, from 1927 to 2100."""
+    """Whether they could be dates from 1927 to 2100: whole days or seconds, or a spreadsheet's."""
     return bool(
         numbers.min() >= _DAY_COUNTS_FROM and (whole or numbers.max() < 73_000 or numbers.min() > 1e8)
     )

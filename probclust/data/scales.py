@@ -147,7 +147,7 @@ def resolution(table: Table) -> np.ndarray:
 
 
 def signature(table: Table) -> np.ndarray:
-    """Numbers that tell data sets apart, whatever the order of rows: 5 for the whole, then 2 for each column."""
+    """Numbers that tell data sets apart, in any order of rows: 5 for the whole, then 2 a column."""
 
     def compute() -> np.ndarray:
         if table.sparse:

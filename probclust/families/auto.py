@@ -21,9 +21,9 @@ _LONG = 100
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Auto(BuiltIn):
-    """Numbers are one joint Gaussian. Text, booleans, and whole numbers with at most 10 values are categorical.
+    """Numbers are one joint Gaussian. Text, booleans, and whole numbers of up to 10 values are categories.
 
-    Identifiers, dates, free text, constant columns and covariates are set aside, and named in `fit.set_aside`.
+    Identifiers, dates, free text, constant columns and covariates are named in `fit.set_aside`.
 
     Args:
         overrides: a family for a column, or for a tuple of columns.

@@ -45,14 +45,14 @@ class Dealer(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Blurred:
-    """Starts in a space, with half of the rows dealt at random. A clean cut gives probabilities of 0, which stay."""
+    """Starts with half of the rows dealt at random. A clean cut gives probabilities of 0, which stay."""
 
     space: Space
 
 
 @dataclasses.dataclass(frozen=True)
 class OnColumns:
-    """Starts from some columns alone. Together with the others, the clusters that only they show can be missed."""
+    """Starts from some columns alone. Among the others, clusters that only they show can be missed."""
 
     positions: tuple[int, ...]
     method: "Method"
@@ -112,7 +112,7 @@ class Components(ABC):
 
     @property
     def rugged(self) -> bool:
-        """Whether there are many maxima on the boundary, which runs approach too slowly to be ranked early."""
+        """Whether there are many maxima on the boundary, approached too slowly to be ranked early."""
         return False
 
     @property
@@ -370,7 +370,7 @@ def reported(family: Family, params: dict[str, np.ndarray]) -> dict[str, np.ndar
 def call_with_covariates(
     method: Callable[..., Any], first: Any, covariates: Any, layout: Layout | None
 ) -> Any:
-    """A user's method gets covariates as they were passed, by name or position; a built-in one, as they are held."""
+    """A user's method gets covariates as they were passed; a built-in one, as they are held."""
     if layout is None or not takes_covariates(method):
         return method(first)
     if is_built_in(method):

@@ -40,7 +40,8 @@ class Trials:
         counts = numeric_array("trials", trials).astype(np.float64)
         if counts.shape not in ((), (table.n_columns,)) or not (is_count(counts) & (counts > 0)).all():
             raise InputError(
-                f"trials must be a whole number from 1, one for each of the {table.n_columns} columns, or the "
+                f"trials must be a whole number from 1, one for each of the {table.n_columns} "
+                "columns, or the "
                 f"name of a covariate, not {trials!r}"
             )
         return Trials(np.zeros(table.n_columns) + counts, None)

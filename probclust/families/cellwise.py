@@ -34,7 +34,7 @@ class CellParams(NamedTuple):
 
 @pytree
 class Cells(Exponential):
-    """Its statistics are each cluster's means of those of `statistics`, and last its share of observed cells."""
+    """Its statistics are each cluster's means of `statistics`, and last its share of observed cells."""
 
     unit: Any
     """A typical value in each column."""

@@ -50,7 +50,7 @@ class Clusters:
         return ["count" if self.family.discrete else "continuous"] * self.table.n_columns
 
     def undetermined(self, table: Table, shares: np.ndarray) -> dict[str, np.ndarray]:
-        """Masks of the parameters that a table says nothing about, given its rows x k weighted responsibilities."""
+        """Masks of the parameters that a table says nothing about, given weighted responsibilities."""
         unseen, d = unseen_columns(table, shares), table.n_columns
         masks = {}
         for name, values in self.params.items() if unseen.any() else ():
@@ -71,7 +71,7 @@ class Clusters:
         return {}
 
     def normal_scores(self, values: np.ndarray) -> np.ndarray | None:
-        """For elliptical clusters and whole rows, clusters x rows: Mahalanobis distances, as standard normals if the model holds."""
+        """Clusters x whole rows: Mahalanobis distances as standard normals, for elliptical clusters."""
         return None
 
     def taken_as_given(self, values: Any) -> np.ndarray:
@@ -79,7 +79,7 @@ class Clusters:
         return np.zeros((values.shape[0], 0))
 
     def expect_gaps(self, shares: np.ndarray, values: np.ndarray, covariates: Any) -> np.ndarray:
-        """The best guess at each missing cell, given the rows x k responsibilities. Other cells are arbitrary."""
+        """The best guess at each gap, given rows x k responsibilities. Other cells are arbitrary."""
         return (shares.T[:, :, None] * self.means(covariates)).sum(axis=0)
 
     def draw_gaps(
@@ -106,7 +106,7 @@ class Clusters:
         }
 
     def elements(self, name: str) -> list[str]:
-        """A label for each number of a parameter. An axis as long as the data is wide runs over its columns."""
+        """A label for each number of a parameter. An axis of the data's width runs over its columns."""
         if hasattr(self.family, "element_labels") and (
             labels := self.family.element_labels(self.table, name)
         ):

@@ -79,7 +79,7 @@ def resolve_names(families: Mapping[Hashable, Family], table: Table) -> dict[tup
 class Columns(BuiltIn):
     """A family for each column or tuple of columns. Within a cluster they are independent of each other.
 
-    Columns that are not named are set aside. Equal families of independent columns are joined into one. If two
+    Columns that are not named are set aside. Equal families of independent columns are joined. If two
     families have a parameter of one name, each one's parameters end in its first column: `mean_age`.
     """
 

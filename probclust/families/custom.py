@@ -55,7 +55,8 @@ class CustomClusters(OpaqueClusters):
     ) -> Any:
         if like is not None and self._likelihood.censored:
             raise InputError(
-                f"{self._likelihood.name}.likelihood is censored, and the model does not say when censoring happens, "
+                f"{self._likelihood.name}.likelihood is censored, and the model does not say when "
+                "censoring happens, "
                 "so it cannot simulate rows like the data's"
             )
         return for_rows(self._likelihood, "sample", self.params, labels, covariates, rng.integers(2**62))

@@ -243,7 +243,7 @@ class Lines:
         )
 
     def deal(self, table: Table, k: int, rng: np.random.Generator) -> np.ndarray:
-        """Each row goes to the nearest of k planes through a few rows, those ill served so far being likelier."""
+        """Each row goes to the nearest of k planes through a few rows, by preference ill-served ones."""
         terms, working, weights = self.working(table)
         groups = None if table.context.groups is None else table.context.groups[: table.n_rows]
         count = min(len(terms) * (1 if self.response.kind == "gaussian" else 4), table.n_rows)

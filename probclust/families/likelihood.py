@@ -98,7 +98,8 @@ class Likelihood:
                 row, column = np.unravel_index(partial.argmax(), partial.shape)
                 raise InputError(
                     f"{table.name_cell(int(row), positions[column])}, and {self.name}.likelihood returns a "
-                    f"{name}, which does not factorise over columns, so that a gap cannot be summed out: drop "
+                    f"{name}, which does not factorise over columns, so that a gap cannot be "
+                    "summed out: drop "
                     f"or fill in the rows with gaps ({partial.any(axis=1).sum()} of {table.n_input_rows})"
                 )
         gappy = copy.copy(self)

@@ -79,7 +79,7 @@ def _terms(distribution: Any, row: Array) -> Array:
 
 
 def mahalanobis(covariance: Any, deviation: Array, observed: Array | None = None) -> tuple[Array, Array]:
-    """The squared distance and the log determinant over the observed cells. A covariance may be a diagonal."""
+    """The squared distance and the log determinant over the observed cells. A diagonal will do."""
     if observed is not None:
         deviation = jnp.where(observed, deviation, 0)
     if jnp.ndim(covariance) < 2:

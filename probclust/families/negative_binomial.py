@@ -92,7 +92,8 @@ class _Differentiated(Form):
 class NegativeBinomial(CellFamily):
     """An independent count in each column, with variance mean + mean² / concentration.
 
-    Its parameters are `mean` and `concentration`, which EM fits between 1e-6 and 1e6. Under the prior the mean
+    Its parameters are `mean` and `concentration`, which EM fits between 1e-6 and 1e6. Under the prior the
+    mean
     is exponential with the column's mean, and the log concentration is Normal(1, 2).
     """
 

@@ -1,4 +1,4 @@
-"""Newton steps for parameters that have no closed form. A pass sums the derivatives; the step is the statistic."""
+"""Newton steps where there is no closed form. A pass sums the derivatives; the step is the statistic."""
 
 import jax.numpy as jnp
 import numpy as np

@@ -71,7 +71,8 @@ class Regression(BuiltIn):
     def choose_columns(self, table: Table) -> tuple[Table, Layout]:
         if table.n_columns != 1:
             raise InputError(
-                f"the data of a Regression is its response, one column, but there are {table.n_columns}: pass "
+                "the data of a Regression is its response, one column, but there are "
+                f"{table.n_columns}: pass "
                 "the predictors as covariates="
             )
         return numeric_columns(table)

@@ -1,4 +1,4 @@
-"""Special functions and log densities that run in NumPy or JAX, and that XLA can vectorise and differentiate."""
+"""Special functions and log densities for NumPy or JAX, which XLA can vectorise and differentiate."""
 
 from collections.abc import Callable
 from typing import Any
@@ -110,7 +110,7 @@ def log_sphere_integral(d: Any, squared_length: Any) -> Any:
 
 
 def log_von_mises_fisher(natural: Any, rows: Any, observed: Any) -> Any:
-    """Clusters x rows. A whole row is scaled to length 1; one with gaps, held as 0, is taken to have had it."""
+    """Clusters x rows. A whole row is scaled to length 1; one with gaps, held as 0, is assumed to be."""
     xp, squares = namespace(natural, rows), (rows * rows).sum(axis=1)
     normaliser = log_sphere_integral(rows.shape[1], (natural * natural).sum(axis=1, keepdims=True))
     whole = natural @ rows.T / xp.sqrt(xp.where(squares > 0, squares, 1))

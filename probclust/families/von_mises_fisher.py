@@ -193,7 +193,7 @@ def _draw_directions(natural: np.ndarray, count: int, rng: np.random.Generator) 
 
 
 def _pull(d: Any, squared_length: Any) -> Any:
-    """The mean direction over the natural parameter. It is `log_sphere_mean` two dimensions up, as a ratio."""
+    """The mean direction over the natural parameter: `log_sphere_mean` two dimensions up, as a ratio."""
     return np.exp(log_sphere_mean(d + 2, squared_length) - log_sphere_mean(d, squared_length)) / d
 
 

@@ -91,7 +91,7 @@ class Draws:
         return replace(self, named=named).with_named("weights", weights)
 
     def _spaced(self, arrays: Any, count: int, chains: np.ndarray) -> Any:
-        """Of arrays that are chains x draws x ...: evenly spaced draws, `count` in the trusted chains together."""
+        """Of chains x draws x ...: evenly spaced draws, `count` in the trusted chains together."""
         length = len(jax.tree.leaves(arrays)[0][0])
         each = min(length, max(count // self.trusted.sum(), 1))
         places = np.flatnonzero(chains)[:, None], np.arange(each) * length // each

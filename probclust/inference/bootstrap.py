@@ -46,7 +46,7 @@ class Resampler:
 
 
 def bootstrap(solution: Solution, table: Table, replicates: int, seed: int, progress: Progress) -> Draws:
-    """The replicates that did not collapse, aligned to the fit, as one chain. Its sampler has their numbers."""
+    """The replicates that did not collapse, aligned to the fit, as one chain that records their numbers."""
     solution = solution.narrowed()
     structure, resampler = solution.structure, Resampler(table, seed)
     rows, copies = compacted(table)

@@ -99,7 +99,7 @@ class Search:
         return sum(abs(objective - attempt.objective) <= self._same for objective in self.reached)
 
     def _promising(self, scout: Climber, best: Attempt) -> list[Entry]:
-        """When most starts agree, only the variations that the scout finds better are worth a larger sample."""
+        """When most starts agree, only variations that the scout prefers are worth a larger sample."""
         entries = [(scout.take_over(best), 1), *_variations(scout, best)]
         standard, *tried = scout.climb([attempt for attempt, _ in entries], self.tol, self.effort.screening)
         better = [one for one in tried if one.objective > standard.objective + _SAME_ON_SCOUT * scout.table.n]

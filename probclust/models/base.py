@@ -76,7 +76,7 @@ class Structure(ABC):
 
     @property
     def rugged(self) -> bool:
-        """Whether there are many maxima on the boundary, which runs approach too slowly to be ranked early."""
+        """Whether there are many maxima on the boundary, approached too slowly to be ranked early."""
         return False
 
     def reading(self, table: Table) -> "Structure":

@@ -104,7 +104,8 @@ def _find(name: str, density: Density, table: Table) -> tuple[Parameter, Any, np
         if elements := [i for i, own in enumerate(labels) if own == label or own.startswith(f"{label}=")]:
             return parameter, elements[0] if len(elements) == 1 else elements, positions[elements]
     raise InputError(
-        f"{name!r}: {stem!r} has no element {label!r}; give a position from 0, or one of {', '.join(named[0][:20])}"
+        f"{name!r}: {stem!r} has no element {label!r}; give a position from 0, or one of "
+        f"{', '.join(named[0][:20])}"
     )
 
 

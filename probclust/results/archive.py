@@ -1,4 +1,4 @@
-"""Saving and loading a fit. The format is in docs/saving.md, and holds reported values, never internal state."""
+"""Saving and loading a fit. The format (docs/saving.md) holds reported values, never internal state."""
 
 import os
 import zipfile

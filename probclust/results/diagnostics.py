@@ -76,7 +76,7 @@ def tails_of(level: Any) -> np.ndarray:
 
 
 def off_the_bounds(frame: "pd.DataFrame", shares: Any, sizes: np.ndarray, tail: float) -> "pd.DataFrame":
-    """Bootstrap intervals of the `shares`, made no narrower at 0 and 1 than a count of none or all would leave them.
+    """Bootstrap intervals of the `shares`, no narrower at 0 and 1 than those of a count of none or all.
 
     No resample has a level that a cluster's rows lack, so they would claim certainty.
     """

@@ -96,7 +96,7 @@ class Fit(Summarised):
 
     @cached_property
     def undetermined(self) -> dict[str, np.ndarray]:
-        """For a point estimate, masks of the `params` that the data says nothing about, or that have no bound."""
+        """For a point estimate, masks of the `params` that the data leaves open or unbounded."""
         table, point = self._table, self._solution.posterior is None
         if not point or not (table.gaps or table.covariates is not None):
             return {}
@@ -391,7 +391,7 @@ class Fit(Summarised):
     def profile(
         self, external: Any = None, *, level: float = 0.95, replicates: int = 200, seed: Any = 0
     ) -> "pd.DataFrame":
-        """Each cluster's size, means and shares, with intervals, and their differences from the first cluster's.
+        """Each cluster's size, means and shares, and their differences from the first's, with intervals.
 
         Args:
             external: variables that were not clustered, with a row for each of the data's. They are profiled
@@ -419,7 +419,7 @@ class Fit(Summarised):
         return report.top_columns(self, whole_number("n", n), names)
 
     def save(self, path: Any) -> None:
-        """Write everything but the data to one file, for `pc.load`. An existing file is replaced atomically."""
+        """Write all but the data to one file, for `pc.load`. An existing one is replaced atomically."""
         from probclust.results.archive import save  # it imports this module
 
         save(self, path)
@@ -491,7 +491,7 @@ class Fit(Summarised):
         return self._predictor.restored() if noisy else self._predictor
 
     def _assign(self, table: Table, output: Any) -> np.ndarray:
-        """An estimate gives no chance to what a cluster never saw. Where that would decide a row, it is smoothed."""
+        """An estimate is smoothed where a level that a cluster never saw would decide a row."""
         result = self._labeller.for_all_rows(table, output)
         if self._smoothed is None:
             return result

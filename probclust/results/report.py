@@ -133,7 +133,7 @@ class _Outcomes:
                 )
 
     def corrected(self, shares: np.ndarray, weights: np.ndarray) -> Profile:
-        """Each segment's means, by the method of Bolck, Croon and Hagenaars (2004) with proportional assignment.
+        """Each segment's means, by Bolck, Croon and Hagenaars (2004) with proportional assignment.
 
         Weighting by the inverse of the classification errors comes to regressing on the responsibilities.
         """
@@ -184,7 +184,8 @@ def top_columns(fit: "Fit", n: int, names: Any) -> "pd.DataFrame":
     )
     if (values := next((own for own in ranked if own.shape == shape), None)) is None:
         raise InputError(
-            f"top ranks columns by their probability, rate or direction, which {fit.model} lacks: use profile()"
+            f"top ranks columns by their probability, rate or direction, which {fit.model} "
+            "lacks: use profile()"
         )
     labels = np.array(list(fit.columns if names is None else names), object)
     if labels.shape != shape[1:]:

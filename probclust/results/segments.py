@@ -119,7 +119,7 @@ class Segments(Summarised):
 
     @property
     def table(self) -> "pd.DataFrame":
-        """For each number of segments: their members, the total entropy, and the overlap of the pair last merged."""
+        """For each number of segments: their members, the total entropy, and the last pair's overlap."""
         import pandas as pd
 
         return pd.DataFrame([{"k": len(step.members), **step._asdict()} for step in self._path])

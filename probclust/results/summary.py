@@ -64,7 +64,8 @@ def summarise(fit: "Fit") -> str:
         lines.append(f"{counted(fit._n_gaps, 'missing cell')} summed out")
     if fit.undetermined:
         lines.append(
-            f"Left blank, since a cluster has no values for them or is predicted perfectly: {_undetermined(fit)}"
+            "Left blank, since a cluster has no values for them or is predicted perfectly: "
+            f"{_undetermined(fit)}"
         )
     if known := [f"{cluster} is {name!r}" for cluster, name in enumerate(fit.classes) if name is not None]:
         lines.append("Known classes: cluster " + ", ".join(known))

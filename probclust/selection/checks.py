@@ -60,7 +60,7 @@ def ppc(
     plan = Plan.of(table, fit._measures, _has_conditional_means(fit, table))
 
     def view(rows: Table, predictor: Predictor, *stream: int) -> View:
-        # Gaps that depend on other columns distort what is left, and in the data alone. Drawing them undoes that.
+        # Gaps that depend on other columns distort what is left, in the data alone. So they are drawn.
         if rows.gaps and statistics is None:
             rows = rows.with_values(completed(predictor, rows, random_stream(seed, *stream)))
         own = Fit(fit.model, fit.engine, predictor.solution, rows, fit._layout, fit._settled)
@@ -132,7 +132,7 @@ def prior_check(
 ) -> Check:
     """Compare the data with replicates from the model's prior, before any fit.
 
-    By default the statistics are each column's mean and spread. The other arguments are as for `ppc` and `fit`.
+    By default the statistics are each column's mean and spread. The rest is as for `ppc` and `fit`.
     """
     check_model(model)
     replicates, seed = _read_replicates(replicates, level), read_seed(seed)

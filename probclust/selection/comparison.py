@@ -52,7 +52,7 @@ def _centred_rows(candidate: Candidate, criterion: Criterion) -> np.ndarray:
 
 
 def standard_error(top: Candidate, other: Candidate, criterion: Criterion, rows: Any = None) -> float:
-    """Of the difference between two scores, from the spread of the rows' differences. `rows` are the top's."""
+    """Of the difference between two scores, from the rows' differences. `rows` are the top's."""
     if top.fit is None or other.fit is None or other.score is None or not same_rows(top.fit, other.fit):
         return np.nan
     differences = (_centred_rows(top, criterion) if rows is None else rows) - _centred_rows(other, criterion)
@@ -179,7 +179,8 @@ class Comparison(Summarised):
         ]
         if shaky := sum(record.get("pareto_k", 0) > LARGEST_PARETO_K for record in self._records):
             notes.append(
-                f"LOO is unreliable for {counted(shaky, 'model')} with Pareto k above {LARGEST_PARETO_K}: use by='cv'."
+                f"LOO is unreliable for {counted(shaky, 'model')} with Pareto k above "
+                f"{LARGEST_PARETO_K}: use by='cv'."
             )
         return notes + [f"Not ranked: {line}" for line in _reasons(self._candidates)]
 

@@ -145,7 +145,7 @@ def _kurtosis(view: View) -> np.ndarray:
 
 
 def _split_share(points: np.ndarray) -> np.ndarray:
-    """For each row of `points`, the most of its variance that one cut explains: 0.64 for a normal, 1 for two spikes."""
+    """The most of each row's variance that one cut explains: 0.64 for a normal, 1 for two spikes."""
     ordered = np.sort(points - points.mean(axis=1, keepdims=True))
     n, below = points.shape[1], np.arange(1, points.shape[1])
     between = np.cumsum(ordered, axis=1)[:, :-1] ** 2 / (below * (n - below))
@@ -165,7 +165,7 @@ def _multimodality(view: View, chosen: np.ndarray) -> np.ndarray:
 
 
 def _residual_misfit(view: View) -> float:
-    """How far the Mahalanobis distances in each cluster are from the mean and the spread that they should have."""
+    """How far the Mahalanobis distances in each cluster are from their proper mean and spread."""
     shares, scores = view.shares * ~np.isnan(view.normal_scores), np.nan_to_num(view.normal_scores)
     sizes = shares.sum(axis=1) + 1e-300
     means, squares = ((shares * scores**power).sum(axis=1) / sizes for power in (1, 2))
@@ -178,7 +178,7 @@ def _largest_residual(view: View) -> float:
 
 
 def _association(view: View) -> tuple[np.ndarray, np.ndarray]:
-    """For each pair of columns, the size of their correlations within clusters: pooled, and cluster by cluster.
+    """For each pair of columns, the size of their correlations within clusters: pooled, and in each.
 
     Pooling finds a weak relation that clusters share, but cancels two of opposite sign.
     """

@@ -67,7 +67,7 @@ def cross_validated(fit: Fit, folds: int, seed: int) -> Pointwise:
 
 
 def leave_one_out(fit: Fit, seed: int) -> Pointwise:
-    """By Pareto-smoothed importance sampling (Vehtari, Gelman and Gabry 2017), and by refits where that fails."""
+    """By Pareto-smoothed importance sampling (Vehtari, Gelman and Gabry 2017), or else by refits."""
     table = fit._data("loo")
     if table.surveyed:
         raise InputError("loo cannot leave out a row with a sampling weight: use by='cv'")

@@ -64,7 +64,7 @@ def lrt(
 
     Args:
         small, large: maximum-likelihood fits to the same data. The first is a special case of the second.
-        starts: fresh starts for `large` in each replicate, besides those made by splitting `small`'s clusters.
+        starts: fresh starts for `large` in each replicate, besides the splits of `small`'s clusters.
     """
     table, _ = require_fit(small, "small", "lrt"), require_fit(large, "large", "lrt")
     replicates, starts, seed = (
@@ -83,7 +83,8 @@ def lrt(
         raise InputError(f"small and large are fits to different data ({difference}), so cannot be compared")
     if small.n_parameters >= large.n_parameters or small.k > large.k:
         raise InputError(
-            f"small must be a special case of large, but it has k = {small.k} and {small.n_parameters} parameters, "
+            f"small must be a special case of large, but it has k = {small.k} and "
+            f"{small.n_parameters} parameters, "
             f"against k = {large.k} and {large.n_parameters}"
         )
     if (table.codings.keys(), table.columns) != (large._table.codings.keys(), large._table.columns):
@@ -93,7 +94,8 @@ def lrt(
     statistic = 2 * (large.log_likelihood - small.log_likelihood)
     if not _covariance_is_nested(small, large) or (statistic < -1 and not large.collapse):
         raise InputError(
-            f"{small.model} is not a special case of {large.model}, whose log-likelihood is {statistic / 2:+.2f} "
+            f"{small.model} is not a special case of {large.model}, whose log-likelihood is "
+            f"{statistic / 2:+.2f} "
             "from it, unless that fit missed its maximum: use pc.compare"
         )
     with scope(), Progress(progress, "lrt", "replicate", replicates) as bar:
@@ -120,7 +122,7 @@ def _p_value(statistic: float, null: np.ndarray) -> float:
 
 
 class _Ratios:
-    """The data and the replicates get the same search. A harder one on the data alone would reject too often."""
+    """The data and the replicates get the same search. A harder one on the data would reject too often."""
 
     def __init__(self, small: Fit, large: Fit, seed: int):
         self.population, self.seed = small._predictor.population, seed

@@ -28,13 +28,15 @@ def require_fit(fit: Any, name: str, purpose: str) -> Table:
 
 
 def one_row_each(table: Table) -> Table:
-    """The rows that count, in float64, each repeated by its whole frequency: every occurrence gets new values."""
+    """The rows that count, in float64, each repeated by its frequency: every occurrence gets new values."""
     rows, weights = np.arange(table.n_rows), table.frequencies
     if table.remarks.frequencies is not None:
         if ((counts := table.counts) % 1).any():
             raise InputError(
-                f"simulating the data needs whole frequencies, but {table.name_row(int((counts % 1).argmax()))} "
-                f"has {counts[(counts % 1).argmax()]:g}: round them, or pass survey weights as sampling_weights"
+                "simulating the data needs whole frequencies, but "
+                f"{table.name_row(int((counts % 1).argmax()))} "
+                f"has {counts[(counts % 1).argmax()]:g}: round them, or pass survey weights as "
+                "sampling_weights"
             )
         if counts.sum() > max(_MOST_REPEATS, 4 * table.n_rows):
             raise InputError(

@@ -21,7 +21,7 @@ _ROUNDING = 1e-13
 
 
 class Measured(NamedTuple):
-    """Replicates x places. The data's value changes with the replicate if it depends on a posterior's draw."""
+    """Replicates x places. The data's value changes with the replicate if it depends on the draw."""
 
     statistic: Statistic
     observed: np.ndarray
@@ -73,8 +73,8 @@ class Check(Summarised):
     @cached_property
     def _records(self) -> list[dict[str, Any]]:
         extremities = {name: one.extremity() for name, one in self._measured.items()}
-        # The check is judged by its worst statistic: the single-step method of Westfall and Young (1993), which
-        # allows for their number and their dependence.
+        # The check is judged by its worst statistic: the single-step method of Westfall and Young (1993),
+        # which allows for their number and their dependence.
         overall = np.max([scores for scores, _ in extremities.values()], axis=0)
 
         def record(name: str) -> dict[str, Any]:
@@ -139,7 +139,7 @@ class Check(Summarised):
         }
 
     def to_arviz(self) -> Any:
-        """The replicates as `posterior_predictive` or `prior_predictive`, up to 1 GB of them, and `observed_data`."""
+        """Up to 1 GB of replicates as `posterior_predictive` or `prior_predictive`, and `observed_data`."""
         import xarray
 
         table = self._table

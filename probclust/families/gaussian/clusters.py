@@ -17,7 +17,7 @@ from probclust.runtime import quiet_product
 
 
 def regress(centres: np.ndarray, covariance: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Normal rows with the conditional means in their gaps, and the squared distances of their observed cells.
+    """Normal rows with conditional means in their gaps, and the squared distances of the other cells.
 
     With draws from the normal as `centres`, the gaps get conditional draws. `covariance` is a diagonal, a
     matrix, or a matrix for each row.
@@ -101,7 +101,7 @@ class GaussianClusters(Clusters):
         clusters = zip(self.params["mean"], self._matrices, strict=True)
         distances = np.array([regress(mean, matrix, values)[1] for mean, matrix in clusters])
         cells = values.shape[1]
-        # Cube roots of chi-squares are nearly normal (Wilson and Hilferty 1931; Paulson 1942 for their ratio).
+        # Cube roots of chi-squares are nearly normal (Wilson and Hilferty 1931; Paulson 1942).
         root, own, other = np.cbrt(distances / cells), 2 / (9 * cells), 2 / (9 * self._degrees)
         return ((1 - other) * root - (1 - own)) / np.sqrt(own + other * root**2)
 

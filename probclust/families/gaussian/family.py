@@ -60,7 +60,8 @@ class Gaussian(BuiltIn):
     def require_named(self, d: int) -> None:
         if self._code(d) not in NAMES.values():
             raise InputError(
-                f"covariance {self.covariance!r} has no conjugate prior and no free parametrisation, so only EM "
+                f"covariance {self.covariance!r} has no conjugate prior and no free "
+                "parametrisation, so only EM "
                 "fits it, and only with closed forms throughout. These work everywhere: "
                 f"{', '.join(NAMES)}"
             )

@@ -26,7 +26,7 @@ def gap_counts(table: Table) -> np.ndarray:
 
 
 def ladder_for(table: Table) -> tuple[int, ...]:
-    """Room for the gaps of most rows, of nearly all, and of all. Each size is compiled, so few rows get one."""
+    """Room for the gaps of most rows, of nearly all, and of all. Each size costs a compilation."""
 
     def choose() -> tuple[int, ...]:
         shares = [1] if table.n_rows * table.n_columns < 2**14 else [0.3, 0.7, 0.9, 0.99, 1]
@@ -96,7 +96,7 @@ class Gappy(GappyDiagonal):
         self.extended = (extended + np.diag(np.arange(self.side) >= self.d)).reshape(len(extended), -1)
 
     def _with_room(self, missing: Array, run: Callable[..., Any], if_whole: Callable[[], Any]) -> Any:
-        """Call `run(places, cells, whitener, pivots)` for the gaps, with as little room as the block needs."""
+        """Call `run(places, cells, whitener, pivots)` for the gaps, with the least room that will do."""
         ranks = np.tri(self.d, dtype=np.float32) @ missing.astype(np.float32)
 
         def with_room(room: int) -> Any:
