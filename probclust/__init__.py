@@ -26,11 +26,14 @@ if TYPE_CHECKING:
     from probclust.families.uniform import Uniform as Uniform
     from probclust.families.von_mises_fisher import VonMisesFisher as VonMisesFisher
     from probclust.inference.base import Engine as Engine
+    from probclust.inference.bp import BP as BP
     from probclust.inference.em import EM as EM
     from probclust.inference.gibbs import Gibbs as Gibbs
     from probclust.inference.nuts import NUTS as NUTS
     from probclust.inference.steps import Steps as Steps
     from probclust.inference.vi import VI as VI
+    from probclust.models.blend.model import LDA as LDA
+    from probclust.models.blend.model import MixedMembership as MixedMembership
     from probclust.models.kmeans import KMeans as KMeans
     from probclust.models.mixture import GMM as GMM
     from probclust.models.mixture import Mixture as Mixture
@@ -76,6 +79,8 @@ _HOMES = {
     "results.segments": ["Segments"],
     "families.base": ["Family"],
     "families.gaussian": ["Gaussian"],
+    "inference.bp": ["BP"],
+    "models.blend.model": ["LDA", "MixedMembership"],
     "inference.em": ["EM"],
     "families.poisson": ["Poisson"],
     "families.uniform": ["Uniform"],

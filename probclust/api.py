@@ -14,14 +14,19 @@ from probclust.errors import InputError
 from probclust.geometry.seeding import distances_to
 from probclust.geometry.spaces import standardised
 from probclust.inference.base import Engine, Problem, Solution
+from probclust.inference.bp import BP
 from probclust.inference.em import EM
 from probclust.inference.gibbs import Gibbs
 from probclust.inference.progress import Progress
 from probclust.models.base import Model, Prepared
+from probclust.models.coupled import CoupledModel, Start
 from probclust.models.kmeans import KMeans
 from probclust.models.unbounded import DirichletProcess, DPMeans
+from probclust.results.coupled_fit import CoupledFit, solve_coupled
 from probclust.results.fit import Fit
-from probclust.results.predictor import in_canonical_order
+from probclust.results.kinds import fit_type
+from probclust.results.mixture_fit import MixtureFit
+from probclust.results.predictor import in_canonical_order, one_hot
 from probclust.runtime import programs, scope
 
 _SOFT_INIT_CELLS = 2**25  # beyond this an earlier fit gives its labels, so that rows x k is not held
@@ -41,12 +46,12 @@ def fit(
     covariates: Any = None,
     groups: Any = None,
 ) -> Fit:
-    """Fit a model to data.
+    """Fit a model to data. The result is a `Fit`, with the members that the model can have.
 
     Args:
         model: such as `GMM(3)` or `KMeans(3)`.
         data: rows x columns, as an array, a sparse matrix, or a pandas or polars frame. It is copied.
-        engine: by default `EM()`, and `Gibbs()` for a `DirichletProcess`.
+        engine: by default `EM()`; `Gibbs()` for a `DirichletProcess`; `BP()` where labels depend on each other.
         seed: an int or a JAX key. One seed gives one result, on one machine and version.
         init: a label for each row, rows x k responsibilities, k x columns centres, or an earlier `Fit`.
             It means one run, which begins with the parameter step.
@@ -93,9 +98,14 @@ def fit_table(
     programs.review()
     with scope():
         prepared = model.prepare(table)
-        start = None if init is None else _start(init, model, table, prepared.table, prepared.layout)
-    engine = engine or (Gibbs() if isinstance(model, DirichletProcess) else EM())
-    return fit_prepared(model, prepared, engine, seed, start, bar, room)
+        start = None if init is None else _start(init, model, table, prepared)
+    return fit_prepared(model, prepared, engine or default_engine(model), seed, start, bar, room)
+
+
+def default_engine(model: Model) -> Engine:
+    return (
+        BP() if isinstance(model, CoupledModel) else Gibbs() if isinstance(model, DirichletProcess) else EM()
+    )
 
 
 def fit_prepared(
@@ -103,32 +113,49 @@ def fit_prepared(
     prepared: Prepared,
     engine: Engine,
     seed: int,
-    start: np.ndarray | None,
+    start: Any,
     bar: Progress,
     room: int,
 ) -> Fit:
     settled, table, layout = prepared
     with scope():
+        if isinstance(settled, CoupledModel):
+            outcome = solve_coupled(engine, Problem(settled, table, room, seed, None, bar, start))
+            return fit_type(settled)(model, engine, outcome, table, layout, settled, room)
         solution = engine.solve(Problem(settled, table, room, seed, start, bar))
         if not isinstance(solution, Solution):
             raise InputError(
                 f"{type(engine).__name__}.solve must return steps.solution(...), not {_name(solution)}"
             )
-        return Fit(model, engine, in_canonical_order(solution), table, layout, settled, room)
+        return MixtureFit(model, engine, in_canonical_order(solution), table, layout, settled, room)
 
 
-def _start(init: Any, model: Model, table: Table, used: Table, layout: Layout) -> np.ndarray:
+def _start(init: Any, model: Model, table: Table, prepared: Prepared) -> Any:
+    _, used, layout = prepared
     if isinstance(model, DirichletProcess | DPMeans):
         raise InputError(f"{model} infers its own clusters, and takes no init")
+    k = model.most_clusters
+    if isinstance(init, Fit) and init.k != k:
+        raise InputError(f"init is a fit with k = {init.k}, but the model has k = {k}")
+    if isinstance(model, CoupledModel):
+        if isinstance(init, CoupledFit):
+            return init._start_for(prepared, table)
+        given = _given(init, model, table, used, layout)
+        return Start(one_hot(given, k) if given.ndim == 1 else given)
+    if isinstance(init, CoupledFit):
+        init = init.responsibilities
+    return _given(init, model, table, used, layout)
+
+
+def _given(init: Any, model: Model, table: Table, used: Table, layout: Layout) -> np.ndarray:
+    """Labels or responsibilities."""
     k, hard = model.most_clusters, isinstance(model, KMeans)
-    if isinstance(init, Fit):
-        if init.k != k:
-            raise InputError(f"init is a fit with k = {init.k}, but the model has k = {k}")
+    if isinstance(init, MixtureFit):
         soft = not hard and table.n_rows * k <= _SOFT_INIT_CELLS
         start = init._predictor.for_all_rows(init._select(table), "responsibilities" if soft else "labels")
         start = used.of_counted(start)
         return start if soft else start.astype(np.int32)
-    if _are_centres(init, table, k):
+    if not isinstance(model, CoupledModel) and _are_centres(init, table, k):
         if used.sparse or used.codings:
             raise InputError("init cannot be centres for sparse or categorical data: give labels")
         if table.index is not None and hasattr(init, "columns"):

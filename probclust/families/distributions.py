@@ -1,6 +1,6 @@
 """The NumPyro distributions that built-in families need and NumPyro lacks, for engines that follow gradients.
 
-One with `log_marginal(row, observed)` can sum out gaps.
+One with `log_marginal(row, observed)` can sum out gaps, and one with `margins()` can score cells one by one.
 """
 
 from collections.abc import Sequence
@@ -30,6 +30,9 @@ class _Whitened(dist.MultivariateNormal):
         distance, log_determinant = mahalanobis(self.covariance_matrix, value - self.loc)
         return -0.5 * (distance + log_determinant + len(value) * np.log(2 * np.pi))
 
+    def margins(self) -> Any:
+        return dist.Normal(self.loc, jnp.sqrt(jnp.diag(self.covariance_matrix)))
+
 
 def normal(mean: Array, covariance: Array) -> Any:
     """For one row, with a covariance that is a matrix, a diagonal or a number."""
@@ -57,6 +60,10 @@ class Student(_Row):
         distance, log_determinant = mahalanobis(self.scale, row - self.loc, observed)
         cells = len(row) if observed is None else observed.sum()
         return log_student(distance, self.degrees, cells) - (log_determinant + cells * np.log(2 * np.pi)) / 2
+
+    def margins(self) -> Any:
+        variances = jnp.diag(self.scale) if jnp.ndim(self.scale) == 2 else self.scale
+        return dist.StudentT(self.degrees, self.loc, jnp.sqrt(variances))
 
     def sample(self, key: Array, sample_shape: tuple[()] = ()) -> Array:
         normal_key, gamma_key = jax.random.split(key)

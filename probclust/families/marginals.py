@@ -55,12 +55,15 @@ def log_density(distribution: Any, row: Array, gaps: bool) -> Any:
             inner.covariance_matrix, jnp.nan_to_num(row) - inner.loc, observed
         )
         return -0.5 * (distance + log_determinant + observed.sum() * np.log(2 * np.pi))
-    # A masked term must still be finite, or its gradient would be NaN.
-    stand_in = (
-        jnp.ones_like(row) if inner.support is None else inner.support.feasible_like(jnp.zeros_like(row))
-    )
-    terms = _terms(inner, jnp.where(observed, row, stand_in))
-    return jnp.where(observed.all() if inner.event_shape else observed, terms, 0).sum()
+    return observed_terms(inner, row).sum()
+
+
+def observed_terms(distribution: Any, row: Array) -> Array:
+    """0 in a gap. A masked term must still be finite, or its gradient would be NaN."""
+    observed, support = ~jnp.isnan(row), distribution.support
+    stand_in = jnp.ones_like(row) if support is None else support.feasible_like(jnp.zeros_like(row))
+    terms = _terms(distribution, jnp.where(observed, row, stand_in))
+    return jnp.where(observed.all() if distribution.event_shape else observed, terms, 0)
 
 
 def _terms(distribution: Any, row: Array) -> Array:

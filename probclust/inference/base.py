@@ -9,9 +9,11 @@ import jax
 import numpy as np
 
 from probclust.data.table import Table
+from probclust.errors import InputError
 from probclust.families.base import Need, Params
 from probclust.inference.progress import Progress
 from probclust.models.base import Model, Structure
+from probclust.models.coupled import Coupled, Start
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +28,8 @@ class Problem:
     init: np.ndarray | None
     """Labels or responsibilities for the rows that count."""
     progress: Progress
+    start: Start | None = None
+    """`init`, for a coupled structure."""
 
     def bind(self, need: Need) -> Structure:
         return self.model.bind(self.table, need, self.room)
@@ -101,7 +105,7 @@ class Draws:
         """At most `count` draws of the trusted chains, evenly spaced, along one axis."""
         return self._spaced(self.params, count, self.trusted)
 
-    def describe(self, structure: Structure, count: int) -> Mapping[str, np.ndarray]:
+    def describe(self, structure: Any, count: int) -> Mapping[str, np.ndarray]:
         """Likewise, with every parameter by name."""
         stored = self.named if self.named.keys() == self.means.keys() else self.described
         if stored is None:
@@ -189,8 +193,50 @@ class Solution:
         )
 
 
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """What an engine found for a coupled structure, as it is reported."""
+
+    weights: np.ndarray
+    params: Mapping[str, np.ndarray]
+    responsibilities: np.ndarray
+    constants: Mapping[str, float]
+    history: np.ndarray
+    converged: bool
+    estimator: str
+    starts: int
+    starts_at_best: int
+    elbo: float | None = None
+    posterior: Posterior | None = None
+    source: tuple[Coupled, Any] | None = None
+    """The structure and its last state. They are not saved."""
+    order: np.ndarray | None = None
+    """Which of the source's clusters each one is."""
+
+    @property
+    def k(self) -> int:
+        return len(self.weights)
+
+    def reordered(self, order: np.ndarray) -> "Outcome":
+        return replace(
+            self,
+            weights=self.weights[order],
+            params={name: own[order] for name, own in self.params.items()},
+            responsibilities=self.responsibilities[:, order],
+            posterior=self.posterior and self.posterior.reordered(order),
+            order=order,
+        )
+
+
 class Engine(ABC):
     """A way to fit models. To write one, see `pc.Steps`."""
 
     @abstractmethod
-    def solve(self, problem: Problem) -> Solution: ...
+    def solve(self, problem: Problem) -> Solution:
+        """For a model whose labels are independent."""
+
+    def solve_coupled(self, structure: Coupled, problem: Problem) -> Outcome:
+        raise InputError(
+            f"{type(self).__name__} fits mixtures, but the labels of {problem.model} depend on each other: "
+            "use BP, EM, VI or Gibbs"
+        )

@@ -16,14 +16,14 @@ from probclust.data.scales import glance
 from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.families.base import Params
-from probclust.inference.base import Engine, Problem, Solution
+from probclust.inference.base import Draws, Engine, Problem, Solution
 from probclust.inference.labels import soft
 from probclust.inference.maxima import Maximum
 from probclust.inference.recording import Recorder, align, gather
 from probclust.inference.rows import score_rows
 from probclust.inference.schedules import to_host
 from probclust.models.base import Structure
-from probclust.runtime import compiled, parallel_map
+from probclust.runtime import compiled, parallel_map, pytree
 
 RIVAL_GAP = 5.0
 """Nats. A maximum this close to the best may hold real mass, so a chain starts there."""
@@ -53,26 +53,36 @@ class Kernel(Protocol):
     def step(self, key: Array, state: ChainState, number: Array, blocks: Blocks) -> ChainState: ...
 
 
+@pytree
+class RowProbe:
+    """Draws are aligned by the responsibilities that they give a few rows."""
+
+    rows: Blocks
+
+    def __call__(self, structure: Structure, params: Params) -> Array:
+        return soft(structure.log_joint(params, self.rows.block(0)))[0]
+
+
 @compiled(static_argnums=0)
 def _run(
-    room: int, kernel: Kernel, blocks: Blocks, probe: Blocks, state: ChainState, key: Array, span: Array
+    room: int, kernel: Kernel, blocks: Blocks, probe: Any, state: ChainState, key: Array, span: Array
 ) -> Any:
     """The state after a span of steps, and each one's parameters, scalars and probe responsibilities."""
 
     def step(number: Array, carry: tuple[ChainState, Any]) -> tuple[ChainState, Any]:
         state, records = carry
         state = kernel.step(jax.random.fold_in(key, number), state, number, blocks)
-        record = (
-            state.params,
-            state.sampler,
-            soft(kernel.structure.log_joint(state.params, probe.block(0)))[0],
-        )
+        record = state.params, state.sampler, probe(kernel.structure, state.params)
         place = (number - span[0]).astype(jnp.uint32)
         return state, jax.tree.map(
             lambda whole, one: lax.dynamic_update_index_in_dim(whole, one, place, 0), records, record
         )
 
-    example = state.params, state.sampler, jnp.zeros((kernel.structure.slots, probe.size))
+    example = (
+        state.params,
+        state.sampler,
+        jnp.zeros(jax.eval_shape(probe, kernel.structure, state.params).shape),
+    )
     records = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (room, *leaf.shape)), example)
     return lax.fori_loop(span[0], span[1], step, (state, records))
 
@@ -83,7 +93,7 @@ def _room(params: Params) -> int:
 
 def warm_up_compiler(kernel: Kernel, blocks: Blocks, state: ChainState, problem: Problem) -> None:
     """Compile a chain's program by running no steps, so that this can overlap with the search for starts."""
-    probe = problem.table.take(slice(_probe_rows(kernel.structure))).as_block()
+    probe = RowProbe(problem.table.take(slice(_probe_rows(kernel.structure))).as_block())
     _run(
         _room(state.params), *jax.device_put((kernel, blocks, probe, state, problem.key(0))), np.zeros(2, int)
     )
@@ -120,17 +130,21 @@ class Sampler(Engine):
                 break
         return [close[chain % len(close)] for chain in range(self.chains)]
 
-    def run(
-        self, kernel: Kernel, blocks: Blocks, states: Sequence[ChainState], best: Maximum, problem: Problem
-    ) -> Solution:
-        """Run a chain from each state, and align all draws to the `best` maximum."""
-        structure, mode = kernel.structure, best.attempt.run.params
-        k, roles = int(structure.k), structure.roles
-        probe, pivot = probe_of(best.climber.structure, mode, problem.table)
-        pivot = np.pad(pivot, [(0, k - len(pivot)), (0, 0)])
-        arguments = jax.device_put((kernel, blocks, probe.as_block()))
-        cost = kernel.passes * structure.row_cost() * float(blocks.n_rows)
-
+    def draw(
+        self,
+        structure: Any,
+        kernel: Kernel,
+        blocks: Any,
+        states: Sequence[ChainState],
+        mode: Params,
+        probe: Any,
+        pivot: np.ndarray,
+        pass_cost: float,
+        problem: Problem,
+    ) -> Draws:
+        """A chain from each state, aligned so that what the `probe` sees of a draw agrees with the `pivot`."""
+        k, roles, cost = int(structure.k), structure.roles, kernel.passes * pass_cost
+        arguments = jax.device_put((kernel, blocks, probe))
         length = self.draws or 1000 * int(
             np.clip(_CHAIN_COST / 1000 / (cost + _STEP_COST * kernel.passes), 1, 5)
         )
@@ -157,6 +171,20 @@ class Sampler(Engine):
             raise InputError(
                 "a chain reached parameters at which the density is not finite: give a tighter prior"
             )
+        return draws
+
+    def run(
+        self, kernel: Kernel, blocks: Blocks, states: Sequence[ChainState], best: Maximum, problem: Problem
+    ) -> Solution:
+        """Run a chain from each state, and align all draws to the `best` maximum."""
+        structure, mode = kernel.structure, best.attempt.run.params
+        k = int(structure.k)
+        probe, pivot = probe_of(best.climber.structure, mode, problem.table)
+        pivot = np.pad(pivot, [(0, k - len(pivot)), (0, 0)])
+        cost = structure.row_cost() * float(blocks.n_rows)
+        draws = self.draw(
+            structure, kernel, blocks, states, mode, RowProbe(probe.as_block()), pivot, cost, problem
+        )
         estimates = {name: means[draws.trusted].mean(axis=0) for name, means in draws.means.items()}
         return Solution(
             structure,

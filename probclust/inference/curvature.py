@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from probclust.models.differentiable import DifferentiableMixture
 from probclust.models.independent import MixtureSums
+
+if TYPE_CHECKING:
+    from probclust.models.differentiable import DifferentiableMixture  # it loads NumPyro
 
 DENSE_UP_TO = 200
 """Elements of the vector; beyond, only the diagonal of a curvature is kept."""
@@ -39,7 +41,7 @@ class Root(NamedTuple):
 class Geometry:
     """What is known of the vector's scales before any data is seen."""
 
-    def __init__(self, structure: DifferentiableMixture):
+    def __init__(self, structure: "DifferentiableMixture"):
         self.structure, self.size = structure, structure.n_parameters()
         spread, logarithmic = np.ones(structure.places.shape), np.ones(structure.places.shape)
         for kind in structure.components.kinds:

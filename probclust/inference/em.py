@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from probclust.errors import InputError
-from probclust.inference.base import Engine, Problem, Solution
+from probclust.inference import coupled
+from probclust.inference.base import Engine, Outcome, Problem, Solution
 from probclust.inference.dpmeans import dp_means
 from probclust.inference.maxima import Ascent, climber_for
+from probclust.models.coupled import Coupled, Rule
 from probclust.models.unbounded import DPMeans
 
 
@@ -16,10 +18,12 @@ class EM(Engine):
     """Maximum likelihood by accelerated EM, from many starts.
 
     Args:
-        restarts: how many k-means++ starts to screen. With more than one, the best is refined by splitting
-            and merging clusters. `init` means one run, whatever this is.
+        restarts: how many starts to screen: by default 20, or fewer where labels depend on each other and the
+            data is large. With more than one, the best is refined by splitting and merging clusters. `init`
+            means one run, whatever this is.
         tol: stop when the gain still to come in the objective, per row, is estimated to be below this.
-            0 runs exactly `max_iter` plain iterations.
+            0 runs exactly `max_iter` plain iterations. By default 1e-8; where labels depend on each other, a
+            small share of the gain so far.
         max_iter: the most iterations, or mini-batches, in a run.
         hard: give each row wholly to its likeliest cluster (classification EM).
         batch_size: take the best start forward on mini-batches of this many rows while they help, and then
@@ -27,8 +31,8 @@ class EM(Engine):
         map: find the posterior mode under the model's prior.
     """
 
-    restarts: int = 20
-    tol: float = 1e-8
+    restarts: int | None = None
+    tol: float | None = None
     max_iter: int = 5000
     hard: bool = False
     batch_size: int | None = None
@@ -40,7 +44,7 @@ class EM(Engine):
             raise InputError(f"hard and map must be True or False, not {self.hard!r} and {self.map!r}")
 
     def _ascent(self) -> Ascent:
-        return Ascent(self.restarts, self.tol, self.max_iter, self.batch_size)
+        return Ascent.of(self.restarts, self.tol, self.max_iter, self.batch_size)
 
     def solve(self, problem: Problem) -> Solution:
         ascent, collapse = self._ascent(), ""
@@ -55,3 +59,8 @@ class EM(Engine):
             collapse = climber.usual_flaw
         mode = ascent.best(climber_for(problem.bind("mode"), problem, self.hard), problem)
         return replace(mode.solution("MAP"), collapse=collapse)
+
+    def solve_coupled(self, structure: Coupled, problem: Problem) -> Outcome:
+        ascent = coupled.Ascent(structure, problem, self.restarts, self.tol, self.max_iter)
+        rule = Rule("maximise", bool(self.hard))
+        return ascent.outcome(ascent.follow(rule, self.batch_size), rule, "hard EM" if self.hard else "MAP")

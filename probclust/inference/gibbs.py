@@ -11,14 +11,16 @@ from jaxtyping import Array
 from probclust.data.blocks import Blocks
 from probclust.data.table import Table
 from probclust.errors import InputError
-from probclust.inference.base import Problem, Solution
+from probclust.inference.base import Outcome, Problem, Solution
 from probclust.inference.chains import ChainState, Kernel, Sampler, warm_up_compiler
 from probclust.inference.counting import best_for_each_k, count_clusters
+from probclust.inference.coupled_draws import sample, sweeps_from
 from probclust.inference.labels import sampled
 from probclust.inference.maxima import Ascent, Maximum, climber_for
 from probclust.inference.schedules import sweep_span
 from probclust.inference.split_merge import SplitMergeGibbs
 from probclust.models.base import Structure
+from probclust.models.coupled import Coupled
 from probclust.models.unbounded import DirichletProcess
 from probclust.runtime import parallel_map, pytree
 
@@ -51,6 +53,9 @@ class Gibbs(Sampler):
         warmup, draws: for each chain. By default 1000 draws, and up to 5000 where they are cheap.
         keep: the parameters whose draws are stored. By default, all but very large ones.
     """
+
+    def solve_coupled(self, structure: Coupled, problem: Problem) -> Outcome:
+        return sample(self, sweeps_from, structure, problem)
 
     def solve(self, problem: Problem) -> Solution:
         model, surveyed = problem.model, problem.table.surveyed

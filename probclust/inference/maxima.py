@@ -93,6 +93,15 @@ class Ascent:
         if self.batch_size is not None:
             whole_number("batch_size", self.batch_size)
 
+    @staticmethod
+    def of(restarts: int | None, tol: float | None, max_iter: int, batch_size: int | None = None) -> "Ascent":
+        return Ascent(
+            Ascent.restarts if restarts is None else restarts,
+            Ascent.tol if tol is None else tol,
+            max_iter,
+            batch_size,
+        )
+
     def best(self, climber: Climber, problem: Problem) -> Maximum:
         return next(self.usable_maxima(climber, problem))
 

@@ -9,10 +9,13 @@ from jaxtyping import Array
 
 from probclust.data.blocks import Blocks
 from probclust.errors import InputError
-from probclust.inference.base import Problem, Solution
+from probclust.inference.base import Outcome, Problem, Solution
 from probclust.inference.chains import ChainState, Sampler
+from probclust.inference.coupled_draws import sample
+from probclust.inference.curvature import Root
 from probclust.inference.labels import soft
 from probclust.inference.maxima import Ascent, climber_for
+from probclust.models.coupled import Coupled
 from probclust.runtime import compiled, pytree, static
 
 _DENSE_UP_TO = 20  # elements; a larger mass matrix is estimated worse in warm-up than Laplace's is already
@@ -40,7 +43,6 @@ class NoUTurn:
         return start(ParamInfo(position, energy, gradient), self.warmup, rng_key=key, **settings), step
 
     def _state(self, inner: Any) -> ChainState:
-        cells = self.structure.cells(self.mode + self.root.apply(inner.z))
         sampler = {
             "lp": -inner.potential_energy,
             "energy": inner.energy,
@@ -49,7 +51,7 @@ class NoUTurn:
             "step_size": inner.adapt_state.step_size,
             "n_steps": inner.num_steps,
         }
-        return ChainState(self.structure.params(cells), sampler, inner)
+        return ChainState(self.structure.at(self.mode + self.root.apply(inner.z)), sampler, inner)
 
     def step(self, key: Array, state: ChainState, number: Array, blocks: Blocks) -> ChainState:
         log_posterior = self.structure.log_posterior(soft, blocks)
@@ -71,6 +73,12 @@ def _begin(kernel: NoUTurn, *start: Any) -> ChainState:
     return kernel._state(kernel._sampler(jax.numpy.sum, *start)[0])
 
 
+@compiled()
+def _evaluate(kernel: NoUTurn, position: Array) -> tuple[Array, Array]:
+    value, gradient = kernel.structure.log_posterior(soft, None)(kernel.mode + kernel.root.apply(position))
+    return -value, -kernel.root.pull_back(gradient)
+
+
 @dataclass(frozen=True)
 class NUTS(Sampler):
     """Draws from the posterior by gradients. Slower than `Gibbs`, unless clusters overlap heavily.
@@ -82,6 +90,21 @@ class NUTS(Sampler):
     """
 
     draws: int = 1000
+
+    def solve_coupled(self, structure: Coupled, problem: Problem) -> Outcome:
+        return sample(self, self._chains, structure, problem)
+
+    def _chains(
+        self, structure: Coupled, state: Any, count: int, problem: Problem
+    ) -> tuple[NoUTurn, list[Any]]:
+        density, centre, spread = structure.smooth(state)
+        kernel = NoUTurn(density, centre, Root(spread), self.warmup)
+        positions = np.random.default_rng(problem.seed).standard_normal((count, len(centre))) / 2
+        keys = (problem.key(1000 + chain) for chain in range(count))
+        return kernel, [
+            _begin(kernel, key, one, *_evaluate(kernel, one))
+            for key, one in zip(keys, positions, strict=True)
+        ]
 
     def solve(self, problem: Problem) -> Solution:
         climber: Any = climber_for(problem.bind("gradient"), problem)

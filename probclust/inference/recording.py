@@ -10,6 +10,7 @@ from probclust.errors import InputError
 from probclust.families.base import Params
 from probclust.inference.base import Draws
 from probclust.models.base import Structure
+from probclust.models.coupled import Coupled
 
 _MOST_CELLS = 2**25  # of one array of draws
 _OTHER_MODE = 0.25  # the distance between two chains' responsibilities, over a cluster's worth of rows
@@ -35,7 +36,9 @@ def align(responsibilities: np.ndarray, pivot: np.ndarray, roles: np.ndarray) ->
 class Recorder:
     """One chain's draws."""
 
-    def __init__(self, structure: Structure, example: Params, total: int, keep: Sequence[str] | None):
+    def __init__(
+        self, structure: Structure | Coupled, example: Params, total: int, keep: Sequence[str] | None
+    ):
         self.structure = structure
         self._angles = {name for density in structure.densities for name in density.angles}
         described = structure.describe(jax.tree.map(lambda leaf: leaf[None], example))

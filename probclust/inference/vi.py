@@ -9,12 +9,15 @@ import numpy as np
 from jax import lax
 
 from probclust.families.base import Params, Statistics
-from probclust.inference.base import Draws, Engine, Problem, Solution, key_for
+from probclust.inference import coupled
+from probclust.inference.base import Draws, Engine, Outcome, Problem, Solution, key_for
 from probclust.inference.counting import best_for_each_k
+from probclust.inference.coupled_draws import Approximation
 from probclust.inference.maxima import Ascent, Maximum, climber_for
 from probclust.inference.recording import Recorder, gather
 from probclust.inference.schedules import to_host
 from probclust.models.base import Structure
+from probclust.models.coupled import Coupled, Rule
 from probclust.models.unbounded import DirichletProcess
 from probclust.runtime import compiled, scope
 
@@ -34,16 +37,16 @@ class VI(Engine):
         restarts, tol, max_iter, batch_size: as for `EM`, with the ELBO as the objective.
     """
 
-    restarts: int = 20
-    tol: float = 1e-8
+    restarts: int | None = None
+    tol: float | None = None
     max_iter: int = 5000
     batch_size: int | None = None
 
     def __post_init__(self) -> None:
-        Ascent(self.restarts, self.tol, self.max_iter, self.batch_size)
+        Ascent.of(self.restarts, self.tol, self.max_iter, self.batch_size)
 
     def solve(self, problem: Problem) -> Solution:
-        ascent, model = Ascent(self.restarts, self.tol, self.max_iter, self.batch_size), problem.model
+        ascent, model = Ascent.of(self.restarts, self.tol, self.max_iter, self.batch_size), problem.model
         if not isinstance(model, DirichletProcess):
             climber = climber_for(problem.bind("posterior"), problem, variational=True)
             return self._approximate(ascent.best(climber, problem), problem)
@@ -63,12 +66,28 @@ class VI(Engine):
             k_posterior=dict(sorted(k_posterior.items())),
         )
 
+    def solve_coupled(self, structure: Coupled, problem: Problem) -> Outcome:
+        ascent, rule = (
+            coupled.Ascent(structure, problem, self.restarts, self.tol, self.max_iter),
+            Rule("expect"),
+        )
+        run = ascent.follow(rule, self.batch_size)
+        posterior = Approximation(structure, run.state, problem.seed, DRAWS)
+        return replace(ascent.outcome(run, rule, "VI"), elbo=run.objective, posterior=posterior)
+
     def _approximate(self, found: Maximum, problem: Problem) -> Solution:
         structure, run = found.climber.structure, found.attempt.run
         if structure.differentiable:
             from probclust.inference.reparameterised import fit_gaussian  # it loads optax
 
-            return fit_gaussian(found, problem, self.tol, self.max_iter, self.batch_size, DRAWS)
+            return fit_gaussian(
+                found,
+                problem,
+                Ascent.tol if self.tol is None else self.tol,
+                self.max_iter,
+                self.batch_size,
+                DRAWS,
+            )
         statistics, k = run.statistics(structure), int(structure.k)
         weights = statistics.shares[:k] * structure.n_labels + structure.weight_prior.concentration
         return replace(

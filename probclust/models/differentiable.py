@@ -69,6 +69,9 @@ class DifferentiableMixture(MixtureStructure):
         slopes = None if self.membership is None else cells[:, end:]
         return MixtureParams(odds - xp.log(xp.exp(odds).sum()), cells[:, 1:end], slopes)
 
+    def at(self, vector: Any) -> MixtureParams:
+        return self.params(self.cells(vector))
+
     def log_prior(self, cells: Cells) -> Array:
         log_weights, free, slopes = self.params(cells)
         of_weights = self.weight_prior.log_density(log_weights, self.active, self.jacobian)

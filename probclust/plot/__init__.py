@@ -1,6 +1,7 @@
 """Plots, by matplotlib. Each draws on `ax`, or on a new figure, and returns the axes."""
 
 from probclust.plot.assessments import ppc, scores
+from probclust.plot.blends import proportions, top_words
 from probclust.plot.curves import elbow, gap, stability
 from probclust.plot.matrices import contingency, similarity
 from probclust.plot.profiles import profile
@@ -14,8 +15,10 @@ __all__ = [
     "gap",
     "ppc",
     "profile",
+    "proportions",
     "scores",
     "silhouette",
     "similarity",
     "stability",
+    "top_words",
 ]

@@ -16,10 +16,13 @@ from probclust.data.remarks import Remarks
 from probclust.data.scales import signature
 from probclust.data.table import Table
 from probclust.errors import InputError
-from probclust.inference.base import Draws
+from probclust.inference.base import Draws, Outcome
 from probclust.models.base import Model
+from probclust.models.coupled import CoupledModel
 from probclust.results.container import DOCUMENT, decode, read_header, write_document
-from probclust.results.fit import Fit, Totals
+from probclust.results.fit import Fit, frozen
+from probclust.results.kinds import fit_type
+from probclust.results.mixture_fit import MixtureFit, Totals
 from probclust.results.predictor import Predictor, one_hot
 from probclust.results.specs import from_spec, to_spec, with_code_of
 from probclust.runtime import scope
@@ -36,6 +39,7 @@ _RUN = (
     "elbo",
     "k_posterior",
 )
+_OUTCOME = "constants", "history", "converged", "estimator", "starts", "starts_at_best", "elbo"
 _DRAWS = "named", "means", "deviations", "sampler", "trusted"
 _DAMAGE = (
     KeyError,
@@ -61,8 +65,15 @@ def _path(path: Any) -> Path:
 
 
 def save(fit: Fit, path: Any) -> None:
-    path, solution, table, remarks = _path(path), fit._solution, fit._table, fit._table.remarks
-    posterior = None if solution.posterior is None else solution.posterior.get()
+    path, table, remarks = _path(path), fit._table, fit._table.remarks
+    own = _mixture_record(fit) if isinstance(fit, MixtureFit) else _coupled_record(fit)
+    rows = {
+        "index": _index_record(table.index),
+        "counted": table.counted,
+        **{name: getattr(remarks, name) for name in ("frequencies", "sampling_weights", "groups", "classes")},
+        "signature": signature(table),
+        "labels": fit.labels,
+    }
     document = {
         "format": FORMAT,
         "version": VERSION,
@@ -72,8 +83,18 @@ def save(fit: Fit, path: Any) -> None:
         "columns": _layout_record(fit._layout),
         "covariates": table.covariate_layout and _layout_record(table.covariate_layout),
         "weights": fit.weights,
-        "sizes": fit.sizes,
         "params": fit.params,
+        **own,
+        "rows": rows | own["rows"],
+    }
+    write_document(path, document, to_spec)
+
+
+def _mixture_record(fit: MixtureFit) -> dict[str, Any]:
+    solution = fit._solution
+    posterior = None if solution.posterior is None else solution.posterior.get()
+    return {
+        "sizes": fit.sizes,
         "undetermined": fit.undetermined,
         "unseen": fit._unseen,
         "run": {name: getattr(solution, name) for name in _RUN} | {"history": fit.history},
@@ -81,21 +102,29 @@ def save(fit: Fit, path: Any) -> None:
         "measures": fit._measures if hasattr(fit, "log_likelihood") else None,
         "n_parameters": getattr(fit, "n_parameters", None),
         "rows": {
-            "index": _index_record(table.index),
-            "counted": table.counted,
-            **{
-                name: getattr(remarks, name)
-                for name in ("frequencies", "sampling_weights", "groups", "classes")
-            },
             "gaps": fit._n_gaps,
-            "signature": signature(table),
-            **{name: getattr(fit, name) for name in ("labels", "entropy")},
-            "responsibilities": None if solution.hard and table.counted is None else fit.responsibilities,
+            "entropy": fit.entropy,
+            "responsibilities": None
+            if solution.hard and fit._table.counted is None
+            else fit.responsibilities,
         },
         "posterior": posterior and _draws_record(posterior, fit, fit._predictor.draw_count),
         "bootstraps": {key: _draws_record(draws, fit, key[0]) for key, draws in fit._bootstraps.items()},
     }
-    write_document(path, document, to_spec)
+
+
+def _coupled_record(fit: Any) -> dict[str, Any]:
+    def record(draws: Draws | None) -> Any:
+        return draws and {name: getattr(draws, name) for name in _DRAWS}
+
+    outcome = fit._solution
+    return {
+        "run": {name: getattr(outcome, name) for name in _OUTCOME},
+        "facts": {name.lstrip("_"): getattr(fit, name) for name in fit._saved},
+        "rows": {"responsibilities": fit.responsibilities},
+        "posterior": record(outcome.posterior and outcome.posterior.get()),
+        "chains": record(vars(fit).get("_chains")),
+    }
 
 
 def load(path: Any, model: Model | None = None) -> Fit:
@@ -113,7 +142,8 @@ def load(path: Any, model: Model | None = None) -> Fit:
     if model is not None:
         document |= {"model": model, "settled_model": with_code_of(document["settled_model"], model)}
     try:
-        return _restore(document)
+        coupled = isinstance(document["settled_model"], CoupledModel)
+        return _restore_coupled(document) if coupled else _restore(document)
     except _DAMAGE as error:
         if model is not None and isinstance(error, InputError):
             raise
@@ -148,7 +178,7 @@ def _read(file: Any, path: Path) -> dict[str, Any]:
     )
 
 
-def _restore(document: Mapping[str, Any]) -> Fit:
+def _restore(document: Mapping[str, Any]) -> MixtureFit:
     layout, rows, run, model = (
         _layout(document["columns"]),
         document["rows"],
@@ -171,7 +201,7 @@ def _restore(document: Mapping[str, Any]) -> Fit:
         predictor.take_posterior(
             _draws(record), run["averaged"], None if document["n_parameters"] is not None else len(sizes)
         )
-    fit = Fit(
+    fit = MixtureFit(
         document["model"], document["engine"], predictor.solution, table, layout, model, _has_data=False
     )
     fit._bootstraps.update({key: _draws(own) for key, own in document["bootstraps"].items()})
@@ -202,6 +232,29 @@ def _restore(document: Mapping[str, Any]) -> Fit:
     return fit
 
 
+def _restore_coupled(document: Mapping[str, Any]) -> Fit:
+    layout, rows, model = _layout(document["columns"]), document["rows"], document["settled_model"]
+    table, shares = _hollow_table(rows, layout, document["covariates"]), rows["responsibilities"]
+    if shares.shape != (table.n_input_rows, model.most_clusters):
+        raise ValueError("the responsibilities do not match the rows")
+    posterior, chains = (own and Draws(None, 1, **own) for own in (document["posterior"], document["chains"]))
+    outcome = Outcome(
+        document["weights"],
+        document["params"],
+        table.of_counted(shares),
+        **document["run"],
+        posterior=posterior,
+    )
+    fit = fit_type(model)(
+        document["model"], document["engine"], outcome, table, layout, model, _has_data=False
+    )
+    vars(fit).update(
+        {name: document["facts"][name.lstrip("_")] for name in fit._saved}, responsibilities=frozen(shares)
+    )
+    vars(fit).update({} if chains is None else {"_chains": chains})
+    return fit
+
+
 def _hollow_table(rows: Mapping[str, Any], layout: Layout, covariates: Any) -> Table:
     """All that is known of the rows but their values."""
     counted, groups, columns = rows["counted"], rows["groups"], tuple(layout.names)
@@ -223,7 +276,7 @@ def _hollow_table(rows: Mapping[str, Any], layout: Layout, covariates: Any) -> T
     return table
 
 
-def _draws_record(draws: Draws, fit: Fit, count: int) -> dict[str, Any]:
+def _draws_record(draws: Draws, fit: MixtureFit, count: int) -> dict[str, Any]:
     with scope():
         scoring = draws.describe_chains(fit._solution.structure, count)
     return {name: getattr(draws, name) for name in _DRAWS} | {"scoring": scoring}

@@ -14,12 +14,11 @@ from probclust.models.base import Structure
 _MOST_POINTWISE_CELLS = 2**27
 
 
-def to_arviz(
-    structure: Structure, draws: Draws, named: Mapping[str, np.ndarray], table: Table, with_rows: bool
-) -> Any:
+def to_arviz(structure: Structure | None, draws: Draws, named: Mapping[str, np.ndarray], table: Table) -> Any:
+    """With a `structure`, the pointwise log-likelihood and the data too."""
     import xarray
 
-    groups, every = _row_groups(structure, draws, table) if with_rows else ({}, 1)
+    groups, every = ({}, 1) if structure is None else _row_groups(structure, draws, table)
     chains, length = draws.sampler["lp"].shape if draws.sampler else named["weights"].shape[:2]
     sampled = {"chain": np.arange(chains), "draw": np.arange(-(-length // every))}
     columns = [str(name) for name in table.columns]

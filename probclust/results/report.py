@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from probclust.results.fit import Fit
+    from probclust.results.mixture_fit import MixtureFit
 
 SHARE, SIZE = ("(share)", None), ("(size)", None)
 _PROFILE_DRAWS = 2000
@@ -53,10 +54,10 @@ def classification_table(table: Table, responsibilities: np.ndarray, normalize: 
 
 
 def profile(
-    fit: "Fit", merge: np.ndarray, external: Any, level: float, replicates: int, seed: int
+    fit: "MixtureFit", merge: np.ndarray, external: Any, level: float, replicates: int, seed: int
 ) -> "pd.DataFrame":
     tails, table, predictor = tails_of(level), fit._table, fit._predictor
-    outcomes = None if external is None else _Outcomes(external, table)
+    outcomes = None if external is None else Outcomes(external, table)
     draws, numbers = fit._uncertainty(
         replicates if outcomes else _PROFILE_DRAWS, replicates, seed, optional=bool(outcomes)
     )
@@ -64,10 +65,10 @@ def profile(
     if outcomes is None:
         spread = _model_profile(predictor, draws, merge, fit.n)
         if fit._solution.posterior is not None:
-            return _frame(
+            return profile_frame(
                 {name: own.mean(axis=0, keepdims=True) for name, own in spread.items()}, spread, tails
             )
-        frame = _frame(_model_profile(predictor, estimate, merge, fit.n), spread, tails)
+        frame = profile_frame(_model_profile(predictor, estimate, merge, fit.n), spread, tails)
         columns = [name for own in predictor.population.clusters.row_shares().values() for name in own]
         return off_the_bounds(frame, frame["variable"].isin(columns), fit.sizes @ merge, tails[0])
 
@@ -81,14 +82,16 @@ def profile(
             own = own[:, : fit.k] / np.maximum(own[:, : fit.k].sum(axis=1, keepdims=True), 1e-300)
         times, own = resampler(numbers[position]), quiet_product(own, merge)
         sizes = np.einsum("n,nk->k", times * table.label_weights, own)
-        return _sizes(sizes[None], fit.n) | outcomes.corrected(own, times * weights)
+        return sizes_of(sizes[None], fit.n) | outcomes.corrected(own, times * weights)
 
     each = parallel_map(replicate, range(len(numbers)))
-    centre = _sizes(estimate["weights"] @ merge, fit.n) | outcomes.corrected(shares @ merge, weights)
-    return _frame(centre, {name: np.concatenate([one[name] for one in each]) for name in centre}, tails)
+    centre = sizes_of(estimate["weights"] @ merge, fit.n) | outcomes.corrected(shares @ merge, weights)
+    return profile_frame(
+        centre, {name: np.concatenate([one[name] for one in each]) for name in centre}, tails
+    )
 
 
-def _sizes(weights: np.ndarray, n: float) -> Profile:
+def sizes_of(weights: np.ndarray, n: float) -> Profile:
     shares = weights / weights.sum(axis=1, keepdims=True)
     return {SHARE: shares, SIZE: shares * n}
 
@@ -106,10 +109,10 @@ def _model_profile(predictor: Predictor, draws: Named, merge: np.ndarray, n: flo
         with np.errstate(invalid="ignore"):
             return (present * np.nan_to_num(values)) @ merge / (present @ merge)
 
-    return _sizes(weights @ merge, n) | {variable: merged(values) for variable, values in own.items()}
+    return sizes_of(weights @ merge, n) | {variable: merged(values) for variable, values in own.items()}
 
 
-class _Outcomes:
+class Outcomes:
     """Variables that the model did not see, as numbers and indicators of levels."""
 
     def __init__(self, external: Any, fitted: Table):
@@ -153,7 +156,9 @@ class _Outcomes:
         return means
 
 
-def _frame(centre: Mapping[Variable, np.ndarray], spread: Profile, tails: np.ndarray) -> "pd.DataFrame":
+def profile_frame(
+    centre: Mapping[Variable, np.ndarray], spread: Profile, tails: np.ndarray
+) -> "pd.DataFrame":
     import pandas as pd
 
     estimates, draws = np.concatenate(list(centre.values())), np.stack([spread[name] for name in centre])
@@ -173,30 +178,35 @@ def _frame(centre: Mapping[Variable, np.ndarray], spread: Profile, tails: np.nda
     return frame[present].reset_index(drop=True)
 
 
-def top_columns(fit: "Fit", n: int, names: Any) -> "pd.DataFrame":
+def top_columns(fit: "Fit", n: int, names: Any, scores: np.ndarray | None = None) -> "pd.DataFrame":
+    """Ranked by the `scores`, or else by the values that are shown."""
     import pandas as pd
 
-    shape = fit.k, len(fit.columns)
-    ranked = (
-        own
-        for name in ("probabilities", "probability", "direction", "rate")
-        if (own := fit.params.get(name)) is not None
-    )
-    if (values := next((own for own in ranked if own.shape == shape), None)) is None:
+    shape, params = (fit.k, len(fit.columns)), fit.params
+    ranked = (params.get(name) for name in ("topics", "probabilities", "probability", "direction", "rate"))
+    if (values := next((own for own in ranked if own is not None and own.shape == shape), None)) is None:
         raise InputError(
-            f"top ranks columns by their probability, rate or direction, which {fit.model} "
-            "lacks: use profile()"
+            f"top ranks columns by their probability, rate or direction, which {fit.model} lacks: use profile()"
         )
+    if isinstance(names, Mapping):  # a vectoriser's vocabulary, from a word to its column, or the reverse
+        by_column = (
+            names if all(isinstance(key, int) for key in names) else {j: name for name, j in names.items()}
+        )
+        names = [by_column[j] for j in range(len(by_column)) if j in by_column]
     labels = np.array(list(fit.columns if names is None else names), object)
     if labels.shape != shape[1:]:
         raise InputError(f"names must have one for each of the {shape[1]} columns, not {len(labels)}")
-    best = np.argsort(-values, axis=1, kind="stable")[:, :n]
+    best = largest(values if scores is None else scores, n)
     clusters, ranks = np.indices(best.shape).reshape(2, -1)
-    return pd.DataFrame(
-        {
-            "cluster": clusters,
-            "rank": ranks + 1,
-            "name": labels[best.ravel()],
-            "value": values[clusters, best.ravel()],
-        }
-    )
+    shown = {
+        "cluster": clusters,
+        "rank": ranks + 1,
+        "name": labels[best.ravel()],
+        "value": values[clusters, best.ravel()],
+    }
+    return pd.DataFrame(shown)
+
+
+def largest(scores: np.ndarray, n: int) -> np.ndarray:
+    """The positions of each row's `n` largest, from the top."""
+    return np.argsort(-scores, axis=1, kind="stable")[:, :n]

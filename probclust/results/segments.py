@@ -16,7 +16,7 @@ from probclust.results.summary import Summarised, text_table
 if TYPE_CHECKING:
     import pandas as pd
 
-    from probclust.results.fit import Fit
+    from probclust.results.mixture_fit import MixtureFit
 
 OVERLAP = 0.2
 """Two equal round Gaussians have it when their means are about 3.2 SDs apart."""
@@ -67,7 +67,7 @@ def merging_path(responsibilities: np.ndarray, weights: np.ndarray) -> Iterator[
         ]
 
 
-def merge(fit: "Fit", k: int | None) -> "Segments":
+def merge(fit: "MixtureFit", k: int | None) -> "Segments":
     if k is not None and whole_number("k", k) > fit.k:
         raise InputError(f"k = {k} is more than the fit's {fit.k} clusters")
     table = fit._table
@@ -84,7 +84,7 @@ def merge(fit: "Fit", k: int | None) -> "Segments":
 class Segments(Summarised):
     """Sets of a fit's clusters, numbered by decreasing weight. Its members mean what the fit's do."""
 
-    fit: "Fit"
+    fit: "MixtureFit"
     members: tuple[Members, ...]
     """The clusters in each segment."""
     _path: tuple[Step, ...]

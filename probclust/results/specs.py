@@ -28,10 +28,12 @@ from probclust.families.student import StudentT
 from probclust.families.uniform import Uniform
 from probclust.families.von_mises_fisher import VonMisesFisher
 from probclust.inference.base import Engine, Problem, Solution
+from probclust.inference.bp import BP
 from probclust.inference.em import EM
 from probclust.inference.gibbs import Gibbs
 from probclust.inference.nuts import NUTS
 from probclust.inference.vi import VI
+from probclust.models.blend.model import LDA, MixedMembership
 from probclust.models.kmeans import KMeans
 from probclust.models.mixture import Mixture
 from probclust.models.unbounded import DirichletProcess, DPMeans
@@ -50,7 +52,9 @@ _FAMILIES = (
     NegativeBinomial,
 )
 _OTHERS = Poisson, Regression, StudentT, Uniform, VonMisesFisher, Mixture, KMeans, DirichletProcess, DPMeans
-_KNOWN: dict[str, Any] = {kind.__name__: kind for kind in (*_FAMILIES, *_OTHERS, EM, VI, Gibbs, NUTS)}
+_KNOWN: dict[str, Any] = {
+    kind.__name__: kind for kind in (*_FAMILIES, *_OTHERS, LDA, MixedMembership, BP, EM, VI, Gibbs, NUTS)
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -134,7 +138,7 @@ def with_code_of(saved: Any, given: Any) -> Any:
     """The saved model, with the user's own families taken from the `given` one."""
     if type(given).__name__ != type(saved).__name__ or given.most_clusters != saved.most_clusters:
         raise InputError(f"model is {given}, but the file holds a fit of {saved}")
-    if not isinstance(saved, Mixture | DirichletProcess):
+    if not isinstance(saved, Mixture | DirichletProcess | MixedMembership):
         return saved
     if not isinstance(saved.family, tuple):
         return replace(saved, family=_graft(saved.family, given.family))

@@ -2,13 +2,14 @@
 
 import html
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 if TYPE_CHECKING:
     from probclust.results.fit import Fit
+    from probclust.results.mixture_fit import MixtureFit
 
 _MOST_CLUSTERS, _MOST_COLUMNS, _MOST_LINES = 20, 8, 30
 
@@ -39,10 +40,10 @@ def counted(number: float, noun: str) -> str:
     return f"{number:,.10g} {noun}{'' if number == 1 else 's'}"
 
 
-def summarise(fit: "Fit") -> str:
+def summarise(fit: "MixtureFit") -> str:
     unit = "observation" if fit._table.context.groups is None else "group"
     size = f"{counted(fit.n, unit)} of {counted(len(fit.columns), 'column')}"
-    lines = [f"{fit.model} on {size}, by {fit.estimator}", _scores(fit), _run(fit)]
+    lines = [f"{fit.model} on {size}, by {fit.estimator}", _scores(fit), describe_run(fit)]
     if hasattr(fit, "k_posterior"):
         likely = {k: chance for k, chance in fit.k_posterior.items() if chance >= 0.005}
         lines.append("probability of k: " + ", ".join(f"{k}: {chance:.2f}" for k, chance in likely.items()))
@@ -53,13 +54,7 @@ def summarise(fit: "Fit") -> str:
             f"Every maximum-likelihood run collapsed, most to {fit.collapse}. "
             "This is the MAP estimate under the default prior, and its BIC is not comparable with theirs."
         )
-    if fit.pseudo:
-        lines.append("With sampling weights, the scores are pseudo-likelihoods.")
-    for columns, family in getattr(fit, "families", {}).items():
-        shown = ", ".join(map(str, columns[:_MOST_LINES])) + f" and {len(columns) - _MOST_LINES} more" * (
-            len(columns) > _MOST_LINES
-        )
-        lines.append(f"{family}: {shown}")
+    lines += about_columns(fit)
     if fit._n_gaps:
         lines.append(f"{counted(fit._n_gaps, 'missing cell')} summed out")
     if fit.undetermined:
@@ -69,13 +64,30 @@ def summarise(fit: "Fit") -> str:
         )
     if known := [f"{cluster} is {name!r}" for cluster, name in enumerate(fit.classes) if name is not None]:
         lines.append("Known classes: cluster " + ", ".join(known))
-    lines += [f"Set aside column {name!r}: {reason}" for name, reason in fit.set_aside.items()]
+    title, profile = fit._predictor.population_of(fit._shown).clusters.headline()
+    return "\n".join([*lines, *left_out(fit), "", cluster_table(fit, title, profile), *_membership(fit)])
+
+
+def about_columns(fit: "Fit") -> list[str]:
+    lines = []
+    if fit.pseudo:
+        lines.append("With sampling weights, the scores are pseudo-likelihoods.")
+    for columns, family in getattr(fit, "families", {}).items():
+        shown = ", ".join(map(str, columns[:_MOST_LINES])) + f" and {len(columns) - _MOST_LINES} more" * (
+            len(columns) > _MOST_LINES
+        )
+        lines.append(f"{family}: {shown}")
+    return lines
+
+
+def left_out(fit: "Fit") -> list[str]:
+    lines = [f"Set aside column {name!r}: {reason}" for name, reason in fit.set_aside.items()]
     if ignored := fit._table.n_input_rows - fit._table.n_rows:
         lines.append(f"{counted(ignored, 'row')} with no values or frequency 0: labelled, but not fitted")
-    return "\n".join([*lines, "", _clusters(fit), *_membership(fit)])
+    return lines
 
 
-def _undetermined(fit: "Fit") -> str:
+def _undetermined(fit: "MixtureFit") -> str:
     elements = fit._predictor.population.elements
     places = [
         f"{name}[{elements(name)[element]}] of cluster {cluster}"
@@ -85,7 +97,7 @@ def _undetermined(fit: "Fit") -> str:
     return ", ".join(places[:_MOST_COLUMNS]) + ", ..." * (len(places) > _MOST_COLUMNS)
 
 
-def _scores(fit: "Fit") -> str:
+def _scores(fit: "MixtureFit") -> str:
     if fit._solution.n_clusters is not None:
         return f"log-likelihood {fit.log_likelihood:.3f}, relative entropy {fit.relative_entropy:.3f}"
     if hasattr(fit, "inertia"):
@@ -96,7 +108,7 @@ def _scores(fit: "Fit") -> str:
     )
 
 
-def _run(fit: "Fit") -> str:
+def describe_run(fit: "Fit") -> str:
     if diagnosis := fit._diagnosis:
         notes = [f"largest R-hat {diagnosis.r_hat:.3f}", f"smallest ESS {diagnosis.ess:.0f}"]
         notes += [f"{diagnosis.diverging:.1%} of draws diverged"] * (diagnosis.diverging > 0)
@@ -109,8 +121,7 @@ def _run(fit: "Fit") -> str:
     return f"{outcome} {counted(len(fit.history), 'iteration')}{starts}"
 
 
-def _clusters(fit: "Fit") -> str:
-    title, profile = fit._predictor.population_of(fit._shown).clusters.headline()
+def cluster_table(fit: "Fit", title: str, profile: Mapping[Any, np.ndarray]) -> str:
     # A row for each cluster, unless categories make that too wide.
     upright = title in ("shares", "profiles") and fit.k <= _MOST_COLUMNS
     most = _MOST_LINES if upright else _MOST_COLUMNS
@@ -128,8 +139,8 @@ def _clusters(fit: "Fit") -> str:
             [label, *("" if np.isnan(value) else format(value, style) for value in values[:_MOST_CLUSTERS])]
         )
     header, *rows = lines if upright else zip(*lines, strict=True)
-    left_out = {"clusters": fit.k - _MOST_CLUSTERS, "rows" if upright else "columns": len(profile) - most}
-    hidden = [f"{count} more {noun}" for noun, count in left_out.items() if count > 0]
+    beyond = {"clusters": fit.k - _MOST_CLUSTERS, "rows" if upright else "columns": len(profile) - most}
+    hidden = [f"{count} more {noun}" for noun, count in beyond.items() if count > 0]
     return (
         f"Sizes and {title}:\n"
         + text_table(header, rows)
@@ -137,7 +148,7 @@ def _clusters(fit: "Fit") -> str:
     )
 
 
-def _membership(fit: "Fit") -> list[str]:
+def _membership(fit: "MixtureFit") -> list[str]:
     population = fit._predictor.population
     if not population.membership or fit.k == 1:
         return []

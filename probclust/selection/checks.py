@@ -18,11 +18,15 @@ from probclust.inference.priors import prior_draws
 from probclust.inference.progress import Progress
 from probclust.inference.refits import Refitter
 from probclust.models.base import Model
+from probclust.models.coupled import CoupledModel
+from probclust.results.blend_fit import BlendFit
 from probclust.results.diagnostics import tails_of
 from probclust.results.fit import Fit
 from probclust.results.imputation import completed
+from probclust.results.mixture_fit import MixtureFit
 from probclust.results.predictor import Predictor, one_draw
 from probclust.runtime import parallel_map, programs, scope
+from probclust.selection import blend_checks
 from probclust.selection.discrepancies import Plan, Statistic, View, default_statistics, marginal_statistics
 from probclust.selection.replicates import batches, one_row_each, random_stream, require_fit, simulate
 from probclust.selection.verdicts import Check, Measured
@@ -51,10 +55,45 @@ def ppc(
             gives each replicate a draw of its own instead.
         level: how often a true model may fail. It is at least 1 / (replicates + 1).
     """
-    table, seed = one_row_each(require_fit(fit, "fit", "predictive check")), read_seed(seed)
-    replicates, bayesian = _read_replicates(replicates, level), fit._solution.posterior is not None
+    replicates, seed = _read_replicates(replicates, level), read_seed(seed)
     if not isinstance(refit, bool | np.bool_) and refit != "auto":
         raise InputError(f"refit must be True, False or 'auto', not {refit!r}")
+    check = _of_blend if isinstance(fit, BlendFit) else _of_mixture
+    with Progress(progress, "ppc", "replicate", replicates) as bar:
+        return check(fit, statistics, replicates, refit, level, seed, bar)
+
+
+def _of_blend(
+    fit: Any, statistics: Any, replicates: int, refit: Any, level: float, seed: int, bar: Progress
+) -> Check:
+    if refit != "auto" and refit:
+        raise InputError(f"{fit.model} is checked through draws from its posterior, and is not refitted")
+    plug_in = not refit and fit._solution.posterior is None
+    chosen = (
+        blend_checks.default_statistics(fit)
+        if statistics is None
+        else _read_statistics(statistics, partial(_as_given, fit._table, fit._layout), 1)
+    )
+    replicator = blend_checks.Replicator(fit, replicates, plug_in, seed)
+    views = replicator.views(whole=statistics is not None)
+    observed = None if statistics is None else _measure(chosen, views(0)[0])
+
+    def of_draw(number: int) -> tuple[Values, Values]:
+        data, replicate = views(number)
+        bar.advance()
+        return observed or _measure(chosen, data), _measure(chosen, replicate)
+
+    kind, results = "plug-in" if plug_in else "posterior predictive", parallel_map(of_draw, range(replicates))
+    return _check(kind, level, fit.model, chosen, results, fit._table, replicator.replicate)
+
+
+def _of_mixture(
+    fit: Any, statistics: Any, replicates: int, refit: Any, level: float, seed: int, bar: Progress
+) -> Check:
+    table, bayesian = (
+        one_row_each(require_fit(fit, "fit", "predictive check")),
+        fit._solution.posterior is not None,
+    )
     if bayesian and refit != "auto" and refit:
         raise InputError(f"a fit by {fit.estimator} is checked through its draws, and is not refitted")
     plan = Plan.of(table, fit._measures, _has_conditional_means(fit, table))
@@ -63,7 +102,7 @@ def ppc(
         # Gaps that depend on other columns distort what is left, in the data alone. So they are drawn.
         if rows.gaps and statistics is None:
             rows = rows.with_values(completed(predictor, rows, random_stream(seed, *stream)))
-        own = Fit(fit.model, fit.engine, predictor.solution, rows, fit._layout, fit._settled)
+        own = MixtureFit(fit.model, fit.engine, predictor.solution, rows, fit._layout, fit._settled)
         vars(own)["_predictor"] = predictor
         return View(rows, plan, own)
 
@@ -103,7 +142,7 @@ def ppc(
         return observed, _measure(chosen, view(rows, Predictor(solution, fit._settled, table), 2, number))
 
     results: list[Any] = []
-    with scope(), Progress(progress, "ppc", "replicate", replicates) as bar:
+    with scope():
         for numbers in batches(table, replicates):
             if refitter is None:
                 results += parallel_map(of_draw, numbers)
@@ -134,7 +173,10 @@ def prior_check(
 
     By default the statistics are each column's mean and spread. The rest is as for `ppc` and `fit`.
     """
-    check_model(model)
+    if isinstance(check_model(model), CoupledModel):
+        raise InputError(
+            f"prior_check is for mixtures: the prior of {model} is learnt from the data. Use ppc"
+        )
     replicates, seed = _read_replicates(replicates, level), read_seed(seed)
     programs.review()
     with scope():
@@ -224,7 +266,7 @@ def _read_statistics(
     return {name: wrapped(name, function) for name, function in statistics.items()}
 
 
-def _measure(statistics: Mapping[str, Statistic], view: View) -> Values:
+def _measure(statistics: Mapping[str, Statistic], view: Any) -> Values:
     with scope():
         return {name: np.ravel(one.measure(view)).astype(np.float64) for name, one in statistics.items()}
 

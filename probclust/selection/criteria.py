@@ -8,6 +8,7 @@ import numpy as np
 
 from probclust.data.arguments import read_seed, whole_number
 from probclust.errors import InputError
+from probclust.results.coupled_fit import CoupledFit
 from probclust.results.fit import Fit
 from probclust.selection.held_out import Pointwise, cross_validated, leave_one_out
 
@@ -41,7 +42,9 @@ class Criterion:
             return self
         estimators = {fit.estimator for fit in fits if hasattr(fit, "log_likelihood")}
         name, reason = "bic", "the fits are point estimates"
-        if estimators == {"VI"}:
+        if own := next((fit._sound_criterion for fit in fits if isinstance(fit, CoupledFit)), None):
+            name, reason = own
+        elif estimators == {"VI"}:
             name, reason = "elbo", "the fits are by VI"
         elif estimators and estimators <= set(_POSTERIORS):
             name, reason = "loo", "the fits are posteriors"
@@ -64,6 +67,8 @@ class Criterion:
             return f"{type(fit.model).__name__} has no likelihood, so no {self.name.upper()}"
         if self.name in PENALISED and not hasattr(fit, "n_parameters"):
             return f"{type(fit.model).__name__} has no fixed k, so no {self.name.upper()}"
+        if isinstance(fit, CoupledFit) and self.name not in fit._criteria:
+            return f"{fit.model} has no {self.name.upper()}: use by={fit._sound_criterion[0]!r}"
         if self.name == "elbo" and fit.estimator != "VI":
             return f"a fit by {fit.estimator} has no ELBO, which is VI's"
         if self.name == "loo" and fit.estimator not in _POSTERIORS:
@@ -86,5 +91,4 @@ class Criterion:
         """Each row's part of the score, in nats, but for any penalty."""
         if score.pointwise is not None:
             return score.pointwise.log_densities
-        wanted: Any = ("log_density", "log_confidence")[: 1 + (self.name == "icl")]
-        return np.sum(fit._predictor.scores(fit._table, *wanted), axis=0)
+        return fit._pointwise(self.name)

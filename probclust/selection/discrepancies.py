@@ -17,7 +17,7 @@ _FEWEST_ROWS = 10  # for the shape of a cluster to say anything
 
 
 class Statistic(NamedTuple):
-    measure: Callable[["View"], Any]
+    measure: Callable[[Any], Any]
     """A number, or one for each of `where`."""
     high: str
     """What it means if the data's is too high. `{}` stands for the place."""

@@ -33,8 +33,7 @@ def _without(fit: Fit, frequencies: np.ndarray, seed: int) -> np.ndarray:
     training = table.reweighted(frequencies)
     prepared = Prepared(fit._settled, training, fit._layout)
     refit = fit_prepared(fit.model, prepared, fit.engine, seed, None, Progress(False), fit._room)
-    # Maximum likelihood gives what a cluster has not seen no chance, and one such row would decide the score.
-    return (refit._smoothed or refit._predictor).scores(table, "log_density")[0]
+    return refit._held_out(table, seed)
 
 
 def _held_out(table: Table, folds: int, seed: int) -> np.ndarray:

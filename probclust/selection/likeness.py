@@ -17,6 +17,8 @@ _MEASURES = {
 
 def difference_between(first: Fit, second: Fit) -> str:
     """In a few words, or "" if there is none. The order of rows and columns does not matter."""
+    if first._score_kind != second._score_kind:
+        return f"one has {first._score_kind}, and the other {second._score_kind}"
     if not np.isclose(first.n, second.n, rtol=1e-9):
         return f"{first.n:g} and {second.n:g} observations"
     if len(first.columns) != len(second.columns):

@@ -15,7 +15,7 @@ from probclust.selection.comparison import Candidate, Comparison, standard_error
 from probclust.selection.criteria import PREDICTIVE, Criterion
 from probclust.selection.likeness import difference_between, same_rows
 
-_ESTIMATORS = "maximum likelihood", "hard EM", "MAP", "Gibbs", "NUTS", "VI", "a custom engine", ""
+_ESTIMATORS = "maximum likelihood", "hard EM", "MAP", "BP", "Gibbs", "NUTS", "VI", "a custom engine", ""
 """The first that is present is ranked."""
 _NEGLIGIBLE = 2.0  # nats of held-out density; between near twins the standard error is itself unreliable
 
@@ -104,7 +104,7 @@ def _require_alike(fits: Mapping[Hashable, Fit], criterion: Criterion) -> None:
     for (first_key, first), (key, fit) in itertools.pairwise(fits.items()):
         if difference := difference_between(first, fit):
             raise InputError(
-                f"fits {first_key!r} and {key!r} are to different data ({difference}), so cannot be compared"
+                f"fits {first_key!r} and {key!r} are to different data, or of unlike kinds ({difference}), so cannot be compared"
             )
         if criterion.name == "cv" and not same_rows(first, fit):
             raise InputError(

@@ -12,6 +12,7 @@ from probclust.data.table import Table, chunks
 from probclust.errors import InputError
 from probclust.models.population import Population
 from probclust.results.fit import Fit
+from probclust.results.mixture_fit import MixtureFit
 from probclust.runtime import checkpoint, scope
 
 _MOST_REPEATS = 10**7
@@ -23,6 +24,10 @@ def require_fit(fit: Any, name: str, purpose: str) -> Table:
     """Its table, if it has a likelihood and its data."""
     if not isinstance(fit, Fit):
         raise InputError(f"{name} must be the result of pc.fit, not a {type(fit).__name__}")
+    if not isinstance(fit, MixtureFit):
+        raise InputError(
+            f"a {purpose} needs the exact likelihood of a mixture, which {fit.model} lacks: use pc.select"
+        )
     fit._mixture(purpose)
     return fit._data(purpose)
 

@@ -1,0 +1,166 @@
+"""Runs towards a fixed point of a coupled structure, and the search that every engine starts from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from probclust.errors import InputError
+from probclust.inference.base import Outcome, Problem
+from probclust.models.coupled import Coupled, Rule, Start, State
+from probclust.runtime import parallel_map
+
+BELIEFS = Rule("omit")
+
+_MOST_MOMENTUM = 0.9
+_LEAST_ITERATIONS = 9
+_SEARCH_COST = 4e10  # by default, starts and their variations get about a second of one core each
+_TYPICAL_RUN = 60
+_MOST_STARTS = 20
+_LEARNING_SHARE = 0.25  # learning hyperparameters before the clusters have parted would keep them together
+_SCREENING_SHARE = 0.01
+_LEAST_GAIN = 1e-8  # for each observation
+
+
+class Run(NamedTuple):
+    state: State
+    history: list[float]
+    converged: bool = False
+    learning: bool = False
+
+    @property
+    def objective(self) -> float:
+        return self.history[-1]
+
+
+def gain_to_come(history: list[float]) -> float:
+    """Exact if the objective nears its limit like 1/t, as it does on text, and too high if it is faster."""
+    if len(history) < _LEAST_ITERATIONS:
+        return np.inf
+    last = np.array(history[-(len(history) // 6 * 2 + 1) :])
+    older, newer = np.ptp(last[: len(last) // 2 + 1]), np.ptp(last[len(last) // 2 :])
+    # While gains grow, the run is leaving a saddle.
+    return 2 * np.ptp(last) * (1 if newer <= older else 10)
+
+
+@dataclass
+class Ascent:
+    """`restarts` and `tol` may be None, to suit what a sweep costs."""
+
+    structure: Coupled
+    problem: Problem
+    restarts: int | None = None
+    tol: float | None = None
+    max_iter: int = 5000
+    reached: list[float] = field(default_factory=list)
+
+    def _tolerance(self, objective: float, share: float = 0) -> float:
+        """By default a share of what the clusters have gained so far, which is smaller if sweeps are cheap."""
+        n, gained = self.structure.n, abs(objective - self.structure.floor)
+        own = (
+            np.clip(self.structure.cost / 2.5e10, 1e-4, 0.025) * gained if self.tol is None else self.tol * n
+        )
+        return max(own, share * gained, _LEAST_GAIN * n * (self.tol is None))
+
+    def climb(self, run: Run, rule: Rule, share: float = 0) -> Run:
+        """With Nesterov's momentum, which starts afresh when the objective falls.
+
+        Where the rule has a true objective, such a step is dropped as well.
+        """
+        state, history, learning, streak = run.state, list(run.history), run.learning, 0
+        plain, until = self.tol == 0 or rule.hard, 0
+        while len(history) < self.max_iter:
+            momentum = 0 if plain else min(max(streak - 1, 0) / (streak + 2), _MOST_MOMENTUM)
+            moved, objective = self.structure.sweep(state, rule, momentum, learning)
+            self.problem.progress.advance()
+            fell = bool(history) and not objective >= history[-1]
+            streak = 0 if fell else streak + 1
+            if fell and momentum and (rule != BELIEFS or not np.isfinite(objective)):
+                continue
+            if not np.isfinite(objective):
+                raise InputError(
+                    f"the objective of {self.problem.model} is not finite: some value is impossible in every cluster"
+                )
+            state = moved
+            history.append(objective)
+            to_come = gain_to_come(history)
+            if rule == BELIEFS and not learning:
+                learning = to_come <= self._tolerance(objective, _LEARNING_SHARE)
+                streak *= not learning
+                until = len(history) + _LEAST_ITERATIONS
+            elif self.tol != 0 and to_come <= self._tolerance(objective, share) and len(history) >= until:
+                return Run(state, history, True, learning)
+        return Run(state, history, False, learning)
+
+    def _from(self, start: Start, share: float = 0, learnt: State | None = None) -> Run:
+        return self.climb(Run(self.structure.begin(start, learnt), []), BELIEFS, share)
+
+    def search(self) -> Run:
+        """The best fixed point of belief propagation, with the hyperparameters learnt."""
+        structure, seed = self.structure, self.problem.seed
+
+        def start(number: int) -> Start:
+            return structure.start(number, np.random.default_rng([seed, number]))
+
+        if self.problem.start is not None:
+            return self._from(self.problem.start)
+        affordable = int(np.clip(_SEARCH_COST // (_TYPICAL_RUN * structure.cost), 1, _MOST_STARTS))
+        count = 1 if structure.k == 1 else self.restarts or affordable
+        if count == 1:
+            return self._from(start(0))
+        screener = replace(self, tol=None)
+        best = self._best(lambda number: screener._from(start(number), _SCREENING_SHARE), range(count))
+        rng, left = np.random.default_rng([seed, count, 0]), max(count, affordable)
+        while left > 0 and (varied := structure.variations(best.state, rng)[:left]):
+            rival = self._best(partial(screener._from, share=_SCREENING_SHARE, learnt=best.state), varied)
+            left -= len(varied)
+            if rival.objective <= best.objective + screener._tolerance(best.objective, _SCREENING_SHARE / 2):
+                break
+            best = rival
+        self.reached[:] = [objective - best.objective for objective in self.reached]
+        return self.climb(best._replace(history=[]) if self.tol == 0 else best, BELIEFS)
+
+    def _best(self, run: Callable[[Any], Run], starts: Any) -> Run:
+        """A few at a time, so that only a few states are held."""
+        best: list[Run] = []
+        for first in range(0, len(starts), 8):
+            runs = parallel_map(run, starts[first : first + 8])
+            self.reached += [one.objective for one in runs]
+            best = [max(best + runs, key=lambda one: one.objective)]
+        return best[0]
+
+    def start(self) -> State:
+        """A state for other rules: the search's, or the user's `init` with hyperparameters learnt from it."""
+        state = replace(self, tol=None, max_iter=Ascent.max_iter).search().state
+        return state if self.problem.start is None else self.structure.begin(self.problem.start, state)
+
+    def follow(self, rule: Rule, batch_size: int | None) -> Run:
+        """The run of a rule that has a true objective."""
+        if batch_size is None or batch_size >= self.problem.table.n_rows:
+            return self.climb(Run(self.start(), []), rule)
+        if self.problem.start is not None:
+            raise InputError(
+                "batch_size cannot be used with init for this model: its batches make their own start"
+            )
+        rng, steps = (
+            np.random.default_rng([self.problem.seed, 0, 0]),
+            self.max_iter if self.tol == 0 else None,
+        )
+        state = self.structure.follow_batches(
+            lambda part: replace(self, structure=part).start(), rule, batch_size, steps, rng
+        )
+        return replace(self, max_iter=1 if steps else self.max_iter).climb(Run(state, []), rule)
+
+    def outcome(self, run: Run, rule: Rule, estimator: str) -> Outcome:
+        same = self._tolerance(run.objective, _SCREENING_SHARE / 2)
+        return Outcome(
+            *self.structure.estimate(run.state, rule),
+            history=np.array(run.history),
+            converged=run.converged,
+            estimator=estimator,
+            starts=max(len(self.reached), 1),
+            starts_at_best=max(sum(abs(gap) <= same for gap in self.reached), 1),
+            source=(self.structure, run.state),
+        )

@@ -1,0 +1,122 @@
+"""The clusters' side of a blend: from the counts of the words' labels to what each word says."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.scipy.special import logsumexp
+from jaxtyping import Array, Float
+
+from probclust.data.table import Table
+from probclust.models.blend import simplices
+from probclust.models.blend.passes import Factors
+from probclust.models.blend.vocabularies import Sections
+from probclust.runtime import pytree, static
+
+Logs = Float[Array, "words slots"]
+Own = Any
+"""What an emission keeps between sweeps."""
+
+_ETA_RANGE = 1e-4, 1e3
+
+
+class Emission(ABC):
+    """A pytree. All but the NumPy methods are for compiled code."""
+
+    @abstractmethod
+    def first(self, table: Table, shares: np.ndarray, learnt: Own | None) -> tuple[Own, int]:
+        """From rows x k proportions, with how many updates it needs before it can be used. NumPy."""
+
+    @abstractmethod
+    def update(
+        self, rule: str, counts: Array, own: Own, active: Array, learning: Any
+    ) -> tuple[Own, Any, Any]:
+        """The parameter step: with `Logs`, or `Factors` as they are to be used, and a term of the objective."""
+
+    @abstractmethod
+    def estimate(self, rule: str, counts: np.ndarray, own: Own) -> dict[str, np.ndarray]:
+        """NumPy."""
+
+    def constants(self, own: Own) -> dict[str, float]:
+        return {}
+
+    @abstractmethod
+    def draw(
+        self, key: Array, counts: Array, own: Own, variational: bool
+    ) -> tuple[Own, Logs, dict[str, Any]]:
+        """From the posterior given the counts, with the draw by name."""
+
+    def report(self, draws: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return draws
+
+    @abstractmethod
+    def guess(self, counts: np.ndarray, own: Own) -> tuple[np.ndarray, np.ndarray]:
+        """The centre and spread of the free parameters. NumPy."""
+
+    @abstractmethod
+    def at(self, free: Array, counts: Array, own: Own) -> tuple[Logs, Any, dict[str, Any]]:
+        """With the free parameters' log prior, and their values by name."""
+
+
+@pytree
+class Simplices(Emission):
+    """It keeps the concentration of its prior."""
+
+    exists: Float[Array, "sections levels"]
+    eta: Any
+    learnt: Any
+    kind: type[Sections] = static()
+
+    def _by_section(self, counts: Any) -> Any:
+        return counts.reshape(*self.exists.shape, -1)
+
+    def _named(self, shares: Any) -> dict[str, Any]:
+        return self.kind(None).named(shares.transpose(2, 0, 1))
+
+    def first(self, table: Table, shares: np.ndarray, learnt: Own | None) -> tuple[Own, int]:
+        return self.eta if learnt is None else learnt, 0
+
+    def update(
+        self, rule: str, counts: Array, own: Own, active: Array, learning: Any
+    ) -> tuple[Own, Any, Any]:
+        shape, counts = counts.shape, self._by_section(counts)
+        totals, levels = counts.sum(axis=1, dtype=np.float64), self.exists.sum(axis=1, keepdims=True)
+
+        def learn() -> Array:
+            exposure = (levels * simplices.exposure(totals, levels * own)).sum()
+            return jnp.clip(simplices.tables(counts, own).sum(dtype=np.float64) / exposure, *_ETA_RANGE)
+
+        if rule == "omit":
+            eta = lax.cond(learning & self.learnt, learn, lambda: own)
+            table = (counts + eta.astype(counts.dtype)).reshape(shape)
+            return eta, Factors(table, (totals + levels * eta).astype(counts.dtype)), 0.0
+        logs, terms = simplices.log_shares(rule, counts.astype(np.float64), self.exists[..., None] * own)
+        return own, logs.reshape(shape), jnp.where(active, terms, 0).sum()
+
+    def estimate(self, rule: str, counts: np.ndarray, own: Own) -> dict[str, np.ndarray]:
+        posterior = self._by_section(counts) + np.asarray(self.exists)[..., None] * float(own)
+        return self._named(posterior / posterior.sum(axis=1, keepdims=True))
+
+    def constants(self, own: Own) -> dict[str, float]:
+        return {"eta": float(own)}
+
+    def draw(
+        self, key: Array, counts: Array, own: Own, variational: bool
+    ) -> tuple[Own, Logs, dict[str, Any]]:
+        logs = simplices.draw_log_shares(key, self._by_section(counts), self.exists[..., None] * own)
+        shares = jnp.exp(logs).astype(np.float64)
+        return own, logs.reshape(counts.shape), self._named(shares / shares.sum(axis=1, keepdims=True))
+
+    def guess(self, counts: np.ndarray, own: Own) -> tuple[np.ndarray, np.ndarray]:
+        return simplices.warped_guess(
+            self._by_section(counts), np.asarray(self.exists)[..., None] * float(own)
+        )
+
+    def at(self, free: Array, counts: Array, own: Own) -> tuple[Logs, Any, dict[str, Any]]:
+        logs, log_prior = simplices.warped(self._by_section(free), self.exists[..., None] * own)
+        scales = logsumexp(logs, axis=1, keepdims=True)
+        # The likelihood ignores a simplex's scale, so it may be made as narrow as the other directions.
+        log_prior += (scales * self._by_section(counts).sum(axis=1, keepdims=True)).sum()
+        return (logs - scales).reshape(counts.shape), log_prior, self._named(jnp.exp(logs - scales))
