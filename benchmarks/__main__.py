@@ -6,17 +6,20 @@ import secrets
 from collections.abc import Iterator
 from typing import Any
 
-from benchmarks import bayesian, gaussian, tables, validation
-from benchmarks.harness import Case, child, run_child
+from benchmarks import bayesian, gaussian, tables, topics, validation
+from benchmarks.harness import LONG, Case, child, run_child
 
-CASES = {case.name: case for case in [*gaussian.CASES, *bayesian.CASES, *tables.CASES, *validation.CASES]}
+CASES = {case.name: case for part in (gaussian, bayesian, tables, validation, topics) for case in part.CASES}
 HEADER = ["case", "work", "tool", "warm s", "ratio", "target", "cold s", "cold ratio", "peak MB", "objective"]
 
 
 def measure(case: Case, seed: int, with_cold: bool) -> Iterator[list[str]]:
     def timings(tool: str) -> dict[str, Any]:
+        if not case.repeats:
+            return run_child(case, "cold", tool, seed)
         report = run_child(case, "warm", tool, seed)
-        fresh = run_child(case, "cold", tool, seed, report["threads"]) if report and with_cold else {}
+        cold_too = with_cold and (tool == "probclust" or report.get("warm", 0) < LONG)
+        fresh = run_child(case, "cold", tool, seed, report["threads"]) if report and cold_too else {}
         return report | {name: fresh.get(name, math.nan) for name in ("cold", "peak")}
 
     ours = timings("probclust")
@@ -31,11 +34,11 @@ def measure(case: Case, seed: int, with_cold: bool) -> Iterator[list[str]]:
         cells = [
             f"{times['warm']:.3f}",
             "" if own else f"{work * times['warm'] / ours['warm']:.1f}x",
-            "" if own or not case.target else f"{case.target:g}x",
+            "" if tool.startswith("probclust") or not case.target else f"{case.target:g}x",
             f"{times['cold']:.1f}",
             "" if own else f"{work * times['cold'] / ours['cold']:.1f}x{cold_target}",
             f"{times['peak']:.0f}",
-            f"{times['objective']:.8g}",
+            f"{times['objective']:.8g} {times['remark']}".strip(),
         ]
         lead = [case.name, ours["work"]] if own else ["", ""]
         yield [*lead, tool, *("" if cell.startswith("nan") else cell for cell in cells)]

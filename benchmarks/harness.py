@@ -17,7 +17,7 @@ import numpy as np
 
 Job = Callable[[], Any]
 
-_LONG = 60  # seconds
+LONG = 5  # seconds
 
 
 @dataclass
@@ -32,6 +32,7 @@ class Case:
     prepare: Callable[[np.random.Generator], tuple[str, dict[str, Job]]]
     target: float | None
     repeats: int = 5
+    """With 0 there is only the cold run."""
     cold_target: float | None = None
     per_objective: bool = False
     """Whether ratios compare objective per second, as for effective sample sizes."""
@@ -43,7 +44,7 @@ class SelfTimed(NamedTuple):
     """What a job returns if it runs in another program, whose start is no part of a warm time."""
 
     seconds: float
-    objective: float
+    objective: Any
 
 
 def fresh_size(rng: np.random.Generator, rows: int) -> int:
@@ -71,9 +72,11 @@ def _timed(job: Job) -> tuple[float, Any]:
     return result if isinstance(result, SelfTimed) else (time.perf_counter() - start, result)
 
 
-def objective_of(result: Any) -> float:
-    """A job may return a function, so that working out its objective is not timed."""
-    return float(result() if callable(result) else result)
+def objective_of(result: Any) -> dict[str, Any]:
+    """A job may return a function, so that working out its objective is not timed; and may add a remark."""
+    result = result() if callable(result) else result
+    objective, remark = result if isinstance(result, tuple) else (result, "")
+    return {"objective": float(objective), "remark": remark}
 
 
 def warm(job: Job, repeats: int, tune_threads: bool) -> dict[str, Any]:
@@ -81,8 +84,8 @@ def warm(job: Job, repeats: int, tune_threads: bool) -> dict[str, Any]:
     from threadpoolctl import threadpool_limits
 
     first, result = _timed(job)
-    if first > _LONG and tune_threads:  # imports are then lost in the noise, and threads change little
-        return {"warm": first, "objective": objective_of(result), "threads": None}
+    if first > LONG and tune_threads:  # imports are then lost in the noise, and threads change little
+        return {"warm": first, "threads": None} | objective_of(result)
     repeats = repeats if first < 2 or not tune_threads else 1
     timings = []
     for limit in sorted({1, os.cpu_count() or 1}) if tune_threads else [None]:
@@ -90,16 +93,18 @@ def warm(job: Job, repeats: int, tune_threads: bool) -> dict[str, Any]:
             time.sleep(0.2)  # lets threads stop spinning
             timings.append((min(_timed(job)[0] for _ in range(repeats)), limit))
     seconds, limit = min(timings, key=lambda timing: timing[0])
-    return {"warm": seconds, "objective": objective_of(result), "threads": limit}
+    return {"warm": seconds, "threads": limit} | objective_of(result)
 
 
 def child(case: Case, mode: str, tool: str, seed: int) -> None:
     preparing, (work, jobs) = _timed(lambda: case.prepare(np.random.default_rng(seed)))
     report = {"work": work, "tools": list(jobs), "preparing": preparing}
     if mode == "warm":
-        report |= warm(jobs[tool], case.repeats, tune_threads=tool != "probclust")
-    elif isinstance(jobs[tool](), SelfTimed):
-        report["peak"] = float("nan")  # the memory is the other program's
+        report |= warm(jobs[tool], case.repeats, tune_threads=not tool.startswith("probclust"))
+    elif isinstance(result := jobs[tool](), SelfTimed):
+        report["peak"] = float("nan")  # the memory may be another program's
+    elif not case.repeats:
+        report |= {"warm": float("nan")} | objective_of(result)
     print(json.dumps({"peak": peak_megabytes()} | report))
 
 

@@ -76,7 +76,9 @@ class Ascent:
             moved, objective = self.structure.sweep(state, rule, momentum, learning)
             self.problem.progress.advance()
             fell = bool(history) and not objective >= history[-1]
-            streak = 0 if fell else streak + 1
+            # Without a true objective a steady fall is no fault, but a turn is a sign of overshooting.
+            turned = fell and not (rule == BELIEFS and len(history) > 1 and history[-1] < history[-2])
+            streak = 0 if turned else streak + 1
             if fell and momentum and (rule != BELIEFS or not np.isfinite(objective)):
                 continue
             if not np.isfinite(objective):
@@ -87,7 +89,10 @@ class Ascent:
             history.append(objective)
             to_come = gain_to_come(history)
             if rule == BELIEFS and not learning:
-                learning = to_come <= self._tolerance(objective, _LEARNING_SHARE)
+                gained = objective - self.structure.floor
+                learning = to_come <= max(
+                    _LEARNING_SHARE * gained, -1e-4 * gained, _LEAST_GAIN * self.structure.n
+                )
                 streak *= not learning
                 until = len(history) + _LEAST_ITERATIONS
             elif self.tol != 0 and to_come <= self._tolerance(objective, share) and len(history) >= until:

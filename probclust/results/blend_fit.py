@@ -11,6 +11,7 @@ from probclust.data.context import check_covariates_given, read_covariates
 from probclust.data.table import Table
 from probclust.errors import InputError, NotAvailableError
 from probclust.families.clusters import Clusters
+from probclust.inference.base import Outcome
 from probclust.inference.bootstrap import Resampler
 from probclust.inference.bp import BP
 from probclust.inference.progress import Progress
@@ -302,22 +303,20 @@ class BlendFit(CoupledFit):
     def stability(self, runs: int = 4, *, across: str = "seeds", seed: Any = 0) -> "pd.DataFrame":
         """How alike each cluster is to its match in `runs` fits from other seeds, or in each of the "chains".
 
-        Likeness is the cosine of two topics; for other families, the correlation of the rows' proportions.
+        Likeness is the cosine of two topics, each less the mean topic; for other families, the correlation of the rows' proportions.
         """
         import pandas as pd
 
         name = "topics" if "topics" in self.params else PROPORTIONS
 
-        def vectors(params: Any, shares: np.ndarray) -> np.ndarray:
-            return (
-                params[name]
-                if name == "topics"
-                else shares - shares.mean(axis=1, keepdims=True) * (self.k > 1)
-            )
+        def vectors(own: np.ndarray) -> np.ndarray:
+            return own - own.mean(axis=int(name != "topics"), keepdims=True) * (self.k > 1)
+
+        def of(outcome: Outcome) -> np.ndarray:
+            return outcome.params.get("topics", outcome.responsibilities.T)
 
         if across == "chains" and self._diagnosis:
-            means = self._posterior("stability").means
-            others = [vectors({name: own}, own) for own in means[name]]
+            others = list(self._posterior("stability").means[name])
         elif across == "seeds":
             self._data("stability")
             seeds = np.random.default_rng([read_seed(seed), 3]).integers(
@@ -327,11 +326,11 @@ class BlendFit(CoupledFit):
                 found = parallel_map(
                     lambda one: solve_coupled(BP(restarts=1), self._problem(int(one), bar)), list(seeds)
                 )
-            others = [vectors(one.params, one.responsibilities.T) for one in found]
+            others = list(map(of, found))
         else:
             raise InputError(f"across must be 'seeds', or 'chains' for a fit by MCMC, not {across!r}")
-        own = vectors(self.params, self._solution.responsibilities.T)
-        likeness = np.array([topics.matched_cosines(own, other) for other in others])
+        own = vectors(of(self._solution))
+        likeness = np.array([topics.matched_cosines(own, vectors(other)) for other in others])
         columns = {"weight": self.weights, "mean": likeness.mean(axis=0), "least": likeness.min(axis=0)}
         return pd.DataFrame(columns, pd.RangeIndex(self.k, name="cluster"))
 

@@ -78,6 +78,9 @@ class AbsentFamily(_Described, Family):
     def settled_on(self, table: Table) -> Family:
         raise self.refusal()
 
+    def likelihood(self, params: Any) -> Any:
+        raise self.refusal()
+
     def read_clusters(self, table: Table, params: dict[str, np.ndarray]) -> OpaqueClusters:
         return _AbsentClusters(self, table, params)
 

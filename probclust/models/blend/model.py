@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import jax
 import numpy as np
 
 from probclust.data.arguments import positive, whole_number
@@ -32,16 +33,20 @@ class BlendModel(CoupledModel):
     family: Any
     k: int
     alpha: Any
+    eta: float | None
 
     def _check(self) -> None:
         object.__setattr__(self, "k", whole_number("k", self.k))
+        if self.eta is not None:
+            positive("eta", self.eta)
         if self.alpha is not None:
             alpha = numeric_array("alpha", self.alpha)
             if alpha.shape not in ((), (self.k,)) or not (np.isfinite(alpha) & (alpha > 0)).all():
                 raise InputError(f"alpha must be a number above 0, or {self.k} of them, not {self.alpha!r}")
             object.__setattr__(self, "alpha", tuple(alpha.tolist()) if alpha.ndim else float(alpha))
 
-    def _settings(self, *names: str) -> str:
+    def _settings(self) -> str:
+        names = "alpha", "eta"
         return "".join(f", {name}={value}" for name in names if (value := getattr(self, name)) is not None)
 
     @property
@@ -56,8 +61,19 @@ class BlendModel(CoupledModel):
         else:
             self.family.require_support(table)
 
-    def _prior_of_words(self, vocabulary: Sections) -> float | None:
-        return vocabulary.family.prior_concentration
+    def _simplices(self, vocabulary: Sections, table: Table, matrix: Any) -> Simplices:
+        given, centre = vocabulary.family.prior_concentration, vocabulary.exists(table)
+        eta, first = self.eta or (None if given == 1 else given), _FIRST_ETA
+        if eta is None and len(centre) > 1:
+            # A flat prior for each of many columns would push clusters apart, and proportions towards the middle.
+            pooled = (table.weights @ matrix).reshape(centre.shape) + centre / 2
+            centre, first = (
+                pooled * (centre.sum(axis=1) / pooled.sum(axis=1))[:, None],
+                min(max(pooled.mean() / self.k / 20, 1), 10),
+            )
+        return Simplices(
+            jax.device_put(centre), np.float64(eta or first), np.bool_(eta is None), type(vocabulary)
+        )
 
     def _choose(self, table: Table) -> tuple[Table, Any]:
         for name, given in (("groups", table.context.groups), ("known_labels", table.context.known)):
@@ -85,9 +101,7 @@ class BlendModel(CoupledModel):
             raise InputError("every count is 0")
         emission: Emission
         if isinstance(vocabulary, Sections):
-            eta = self._prior_of_words(vocabulary)
-            first = np.float64(eta or _FIRST_ETA)
-            emission = Simplices(vocabulary.exists(table), first, np.bool_(eta is None), type(vocabulary))  # type: ignore[arg-type]
+            emission = self._simplices(vocabulary, table, matrix)
             slots = round_up(room, 4) if matrix.nnz < _SMALL_ENTRIES and room <= 16 else -(-self.k // 4) * 4
         else:
             from probclust.models.blend.densities import Densities  # it loads NumPyro
@@ -112,18 +126,21 @@ class MixedMembership(BlendModel):
     Args:
         alpha: the Dirichlet prior on each row's proportions: a number, or one for each cluster. By default it is
             learnt.
+        eta: a symmetric Dirichlet prior for `Categorical`, `Binomial` and `Multinomial`. By default its strength
+            is learnt, and for the first two it is centred on each column's own shares.
     """
 
     family: Family
     k: int = field()
     alpha: Any = None
+    eta: float | None = None
 
     def __post_init__(self) -> None:
         check_family(self.family)
         self._check()
 
     def __repr__(self) -> str:
-        return f"MixedMembership({self.family!r}, {self.k}{self._settings('alpha')})"
+        return f"MixedMembership({self.family!r}, {self.k}{self._settings()})"
 
     def prepare(self, table: Table) -> Prepared:
         used, layout = self._choose(table)
@@ -132,6 +149,8 @@ class MixedMembership(BlendModel):
             raise InputError(
                 f"{self} needs dense rows of at least two cells, to tell their proportions from: use Mixture"
             )
+        if isinstance(vocabulary_of(settled.family), Cells) and self.eta is not None:
+            raise InputError(f"{self.family} has priors of its own, and takes no eta")
         settled.require_support(used)
         return Prepared(settled, used, layout)
 
@@ -160,29 +179,24 @@ class LDA(BlendModel):
 
     def __post_init__(self) -> None:
         self._check()
-        if self.eta is not None:
-            positive("eta", self.eta)
         if self.length is not None:
             whole_number("length", self.length)
 
     def __repr__(self) -> str:
-        return f"LDA({self.k}{self._settings('alpha', 'eta')})"
+        return f"LDA({self.k}{self._settings()})"
 
     @property
     def family(self) -> Multinomial:
         return Multinomial(total=self.length)
 
-    def _prior_of_words(self, vocabulary: Sections) -> float | None:
-        return self.eta
-
     def prepare(self, table: Table) -> Prepared:
-        if table.n_columns < 2:
-            raise InputError("LDA needs a documents x words matrix of counts, but the data has one column")
         if any(coding.kind != "boolean" for coding in table.codings.values()):
             raise InputError(
                 f"LDA needs counts, but column {next(iter(table.codings))!r} holds no numbers: count the words "
                 "first, with scikit-learn's CountVectorizer or `probclust topics`"
             )
+        if table.n_columns < 2:
+            raise InputError("LDA needs a documents x words matrix of counts, but the data has one column")
         used, layout = self._choose(table)
         self.require_support(used)
         return Prepared(replace(self, length=self.family.settled_on(used).total), used, layout)

@@ -31,6 +31,8 @@ class Counts(NamedTuple):
     scores: Float[Array, " rows"]
     """The sum of the logs of each row's normalisers."""
     normalisers: Float[Array, "tiles strips entries"] | None = None
+    variances: Float[Array, "rows slots"] | None = None
+    """Of `rows`, if the labels were independent."""
 
 
 def _add(table: Array, places: Any, terms: Array) -> Array:
@@ -62,6 +64,7 @@ def count_labels(
     normalisers: Array | None = None,
     hard: bool = False,
     with_words: bool = True,
+    with_variances: bool = False,
     chosen: tuple[Array, Any] | None = None,
 ) -> Counts:
     """Expected counts of the labels, whose odds are a row's factors times a word's.
@@ -89,7 +92,11 @@ def count_labels(
             best = odds.argmax(axis=-1, keepdims=True)
             odds = jnp.where(best == np.arange(slots), odds, 0)
         normaliser = jnp.maximum(_over_clusters(odds), tiny)
-        shares, updated = odds * (counts / normaliser)[..., None], None
+        shares, updated, variances = odds * (counts / normaliser)[..., None], None, sums.variances
+        if variances is not None:
+            variances = _add(
+                variances, owners, (shares * (1 - odds * (1 / normaliser)[..., None])).sum(axis=1)
+            )
         if last is not None:
             normaliser = jnp.clip(normaliser * last, tiny, FIRST_NORMALISER)
             updated = lax.dynamic_update_index_in_dim(sums.normalisers, normaliser, tile, 0)
@@ -100,12 +107,13 @@ def count_labels(
         scores = _add(sums.scores, owners, (counts * jnp.log(normaliser)).sum(axis=1).astype(np.float64))
         # The next tile's are read after this one's are written, or XLA would copy them all at every tile.
         return (
-            Counts(_add(sums.rows, owners, shares.sum(axis=1)), of_words, scores, updated),
+            Counts(_add(sums.rows, owners, shares.sum(axis=1)), of_words, scores, updated, variances),
             normalisers_at(updated, turn + 1),
         )
 
     zeros = jnp.zeros_like(rows), jnp.zeros_like(table) if with_words else None, jnp.zeros(len(rows))
-    return lax.fori_loop(0, count, visit, (Counts(*zeros, normalisers), normalisers_at(normalisers, 0)))[0]
+    sums = Counts(*zeros, normalisers, jnp.zeros_like(rows) if with_variances else None)
+    return lax.fori_loop(0, count, visit, (sums, normalisers_at(normalisers, 0)))[0]
 
 
 @pytree

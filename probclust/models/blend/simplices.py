@@ -9,7 +9,7 @@ from jax.scipy.special import logsumexp
 from jaxtyping import Array
 
 from probclust.families.noise import log_gamma_draws
-from probclust.families.special import log_gamma
+from probclust.families.special import log_gamma, namespace
 
 _STILL = 1e-6  # a count this small has no direction worth following
 
@@ -56,20 +56,43 @@ def scaled(logs: Array, dtype: Any) -> tuple[Array, Array]:
     return jnp.exp((logs - peaks[:, None]).astype(dtype)), peaks
 
 
-def tables(counts: Array, prior: Any) -> Array:
+def tables(counts: Array, prior: Any, variances: Array | None = None) -> Array:
     """How many of each expected count the prior accounts for: Minka's (2000) fixed point adds these up.
 
-    Taking the expected counts for real ones would double the prior, so each is a Poisson variable, whose
-    zero is treated apart (Teh, Kurihara and Welling 2008).
+    Taking the expected counts for real ones would double the prior. So each is a Poisson variable, or with
+    `variances` a negative binomial one, whose zero is treated apart (Teh, Kurihara and Welling 2008).
     """
     counts, prior = counts + _STILL**2, jnp.maximum(prior, _STILL).astype(counts.dtype)
-    some = -jnp.expm1(-counts)
-    return some * (1 + prior * (digamma(prior + counts / some) - digamma(prior + 1)))
+    if variances is None:
+        some, spread = -jnp.expm1(-counts), 0.0
+    else:
+        excess = jnp.maximum(variances / counts - 1, -0.9999)
+        excess = jnp.where(jnp.abs(excess) < 1e-4, 1e-4, excess)
+        some = jnp.minimum(-jnp.expm1(-counts * jnp.log1p(excess) / excess), counts)
+        among_some = jnp.maximum(variances / some + (counts / some) ** 2 * (some - 1), 0)
+        spread = jnp.log1p(among_some / (prior + counts / some) ** 2) / 2
+    return some * (1 + prior * jnp.maximum(digamma(prior + counts / some) - digamma(prior + 1) - spread, 0))
+
+
+def with_feedback(variances: Array, counts: Array, prior: Array) -> Array:
+    """The variances of counts whose labels pull on each other, from those of independent ones."""
+    posterior = counts + prior.astype(counts.dtype)
+    room = posterior * (1 - posterior / posterior.sum(axis=1, keepdims=True))
+    return variances / (1 - jnp.clip(variances / (room + _STILL**2), 0, 0.999))
 
 
 def exposure(totals: Array, prior_total: Any) -> Array:
     """What `tables` would add up to for each unit of prior."""
     return digamma(totals + prior_total) - digamma(prior_total)
+
+
+def better_prior(prior: Any, tables: Any, exposure: Any, free: Any) -> Any:
+    """Minka's step, lengthened for a strong prior, about which each of the `free` numbers says only so much."""
+    xp = namespace(prior, tables)
+    length = xp.maximum(tables / (free + _STILL), 1)
+    return prior * xp.exp(
+        xp.clip(length * xp.log((tables + 1e-300) / (prior * exposure + 1e-300)), -0.3, 0.3)
+    )
 
 
 def warped(free: Array, prior: Array) -> tuple[Array, Array]:

@@ -65,27 +65,25 @@ def _parameter_step(
     return counts, own, Factors(table), term + totals @ peaks
 
 
-@compiled(static_argnums=0)
+@compiled(static_argnums=(0, 1))
 def _label_step(
-    rule: Rule, tiles: Tiles, local: Local, factors: Factors, alpha: Array, momentum: Any, learning: Any
+    rule: Rule, for_alpha: bool, tiles: Tiles, local: Local, factors: Factors, alpha: Array, momentum: Any
 ) -> tuple[Local, Any, Array]:
-    """The rows' state, the words' counts, and the objective followed by the sums from which alpha is learnt."""
-    rows, terms = row_factors(
-        rule.parameter, tiles, simplices.ahead(local.counts, local.before, momentum), alpha
+    """The rows' state, the words' counts, and the objective followed by any sums from which alpha is learnt."""
+    tried, omitting = simplices.ahead(local.counts, local.before, momentum), rule.parameter == "omit"
+    rows, terms = row_factors(rule.parameter, tiles, tried, alpha)
+    new = count_labels(
+        tiles, rows, factors, local.normalisers if omitting else None, rule.hard, with_variances=for_alpha
     )
-    omitting = rule.parameter == "omit"
-    new = count_labels(tiles, rows, factors, local.normalisers if omitting else None, rule.hard)
-
-    def for_alpha() -> Array:
+    sums = [(tiles.weights * (new.scores + terms)).sum()[None]]
+    if new.variances is not None:
+        tables = simplices.tables(new.rows, alpha, simplices.with_feedback(new.variances, new.rows, alpha))
         exposure = simplices.exposure(tiles.lengths, alpha.sum())
-        return tiles.weights @ jnp.column_stack([exposure, simplices.tables(new.rows, alpha)])
-
-    sums = lax.cond(learning, for_alpha, lambda: jnp.zeros(len(alpha) + 1)) if omitting else jnp.zeros(0)
-    normalisers = new.normalisers if omitting else local.normalisers
+        sums.append((tiles.weights[:, None] * jnp.column_stack([exposure, tables])).sum(axis=0))
     return (
-        Local(new.rows, local.counts, normalisers),
+        Local(new.rows, local.counts, new.normalisers if omitting else local.normalisers),
         new.words,
-        jnp.append(tiles.weights @ (new.scores + terms), sums),
+        jnp.concatenate(sums),
     )
 
 
@@ -108,6 +106,7 @@ class Blend(Coupled):
         self.densities = [] if shared else [self.emission.density]  # type: ignore[attr-defined]
         self.lengths = self.matrix.sum(axis=1)
         self.n = float(self.weights @ self.lengths)
+        self._n_rows = float(self.weights @ (self.lengths > 0))
         self.dtype = precision_for(self.matrix, slots) if shared and self.weights.max() < 64 else np.float64
         self.shards = Shards(self.matrix, self.weights, slots, self.dtype, most=8 if shared else 1)
         self.totals = jax.device_put(self.weights @ self.matrix)
@@ -125,7 +124,7 @@ class Blend(Coupled):
     @cached_property
     def floor(self) -> float:
         if isinstance(self.emission, Simplices):
-            counts = np.asarray(self.totals).reshape(self.emission.exists.shape) + 1e-300
+            counts = np.asarray(self.totals).reshape(self.emission.centre.shape) + 1e-300
             return float((counts * np.log(counts / counts.sum(axis=1, keepdims=True))).sum()) + self._base
         alike = self.begin(Start(np.full((self.table.n_rows, self.k), 1 / self.k)))
         for _ in range(3):
@@ -198,19 +197,18 @@ class Blend(Coupled):
 
     def sweep(self, state: State, rule: Rule, momentum: float, learning: bool) -> tuple[State, float]:
         counts, own, factors, term = self._parameters(state, rule.parameter, momentum, learning)
-        alpha, learning = state.alpha, learning and self.learns_alpha
+        alpha, for_alpha = state.alpha, self.learns_alpha and rule.parameter == "omit"
 
         def of_shard(position: int) -> tuple[Any, ...]:
-            settings = np.float64(momentum), np.bool_(learning)
-            *new, sums = _label_step(
-                rule, self.shards.tiles[position], state.rows[position], factors, alpha, *settings
-            )
+            own = self.shards.tiles[position], state.rows[position]
+            *new, sums = _label_step(rule, for_alpha, *own, factors, alpha, np.float64(momentum))
             return *new, np.asarray(sums)
 
         rows, words, parts = zip(*parallel_map(of_shard, range(len(state.rows))), strict=True)
         sums = np.sum(parts, axis=0)
-        if learning:
-            alpha = np.clip(sums[2:] / sums[1], *_ALPHA_RANGE) * (alpha > 0)
+        if learning and for_alpha:
+            learnt = simplices.better_prior(alpha, sums[2:], sums[1], self._n_rows)
+            alpha = np.clip(learnt, *_ALPHA_RANGE) * (alpha > 0)
         return State(rows, words, counts, own, alpha), float(sums[0]) + float(term) + self._base
 
     def _on(self, rows: np.ndarray) -> "Blend":
