@@ -4,9 +4,8 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-from probclust.cli.options import ReadOptions, add_shared_options, name_list, ranges
+from probclust.cli.options import ReadOptions, add_shared_options, name_list, ranges, seed
 
-LARGEST_SEED = 2**32 - 1
 CRITERIA = ("bic", "aic", "icl", "cv")
 
 
@@ -23,7 +22,7 @@ def add_command(commands: "argparse._SubParsersAction") -> None:
     add("--numeric", type=name_list, default=(), metavar="A,B", help="columns to treat as numbers")
     add("--categorical", type=name_list, default=(), metavar="A,B", help="columns to treat as categories")
     add("--weights", metavar="COLUMN", help="the column that holds survey weights")
-    add("--seed", type=_seed, default=0, help="seed of the random starts (default: 0)")
+    add("--seed", type=seed, default=0, help="seed of the random starts (default: 0)")
     add("--save", type=Path, metavar="MODEL", help="write the best fit to a file, for probclust predict")
     add("--report", type=Path, metavar="PAGE", help="write a self-contained report to an .html file")
     add_shared_options(parser, "the columns to use (default: all but identifiers, dates and free text)")
@@ -67,9 +66,3 @@ def run(arguments: argparse.Namespace) -> str:
     printed = report.as_json() if arguments.json else report.as_text()
     write_together(writers)  # last, so that any other failure leaves existing files as they were
     return printed
-
-
-def _seed(text: str) -> int:
-    if not text.isdecimal() or int(text) > LARGEST_SEED:
-        raise argparse.ArgumentTypeError(f"expected a whole number from 0 to {LARGEST_SEED}, not {text!r}")
-    return int(text)

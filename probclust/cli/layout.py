@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import zip_longest
+from itertools import dropwhile, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -70,7 +70,11 @@ def find_separator(head: list[str], options: ReadOptions) -> str:
         return ";"
 
     def evenly_split_lines(separator: str) -> int:
-        widths = Counter(len(record.cells) for record in sample_records(head, separator))
+        records = sample_records(head, separator)
+        below_titles = list(dropwhile(lambda record: len(record.cells) == 1, records))
+        widths = Counter(len(record.cells) for record in below_titles)
+        if len(below_titles) < len(records) and 2 * widths[1] > len(below_titles):
+            return 0  # punctuation in a single column of text
         return max((count for width, count in widths.items() if width > 1), default=0)
 
     best = max(SEPARATORS, key=evenly_split_lines)

@@ -3,16 +3,19 @@
 import argparse
 import io
 import os
+import re
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from probclust.cli import cluster, predict
+from probclust.cli import cluster, predict, topics
 from probclust.errors import InputError
 
 FAILED = 2
 INTERRUPTED = 130
 PIPE_CLOSED = 141
+# What a terminal would obey rather than show: controls but the line feed, and changes of direction.
+CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -25,11 +28,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     cluster.add_command(commands)
     predict.add_command(commands)
+    topics.add_command(commands)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a column's name must not fail a finished run
     try:
         arguments = parser.parse_args(argv)
-        print(arguments.run(arguments), flush=True)
+        print(_visible(arguments.run(arguments)), flush=True)
     except InputError as error:
         return _fail(str(error))
     except BrokenPipeError:
@@ -45,6 +49,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _visible(text: str) -> str:
+    return CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
 def _fail(message: str) -> int:
-    print("probclust: error:", *message.splitlines(), file=sys.stderr)
+    print("probclust: error:", *map(_visible, message.splitlines()), file=sys.stderr)
     return FAILED

@@ -70,7 +70,7 @@ class Report(ABC):
             **self.members(),
             "out": self.out and {"file": str(self.out.path), "added": self.out.added},
         }
-        return json.dumps(_plain(document), indent=2, allow_nan=False)
+        return json_text(document)
 
 
 @dataclass(frozen=True)
@@ -185,6 +185,10 @@ class PredictReport(Report):
             "labels": self.labels,
             "lines": self.table.places,
         }
+
+
+def json_text(document: dict[str, Any]) -> str:
+    return json.dumps(_plain(document), indent=2, allow_nan=False)
 
 
 def _plain(value: Any) -> Any:

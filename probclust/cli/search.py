@@ -36,7 +36,7 @@ def search(
         return pc.Mixture(family(covariance), k)
 
     used = family("full").choose_columns(table)[0].columns
-    grid: dict[str, Any] = {"k": _cluster_counts(spans, len(frame))}
+    grid: dict[str, Any] = {"k": cluster_counts(spans, len(frame))}
     if distinct := _distinct_covariances(covariances, len(set(numbers).intersection(used))):
         grid["covariance"] = distinct
     return pc.select(model, frame, by=by, seed=seed, sampling_weights=weights, **grid)
@@ -52,10 +52,12 @@ def _kind(measurements: Measurements, name: Any, role: str) -> str:
     return "number"
 
 
-def _cluster_counts(spans: Sequence[range], rows: int) -> list[int]:
+def cluster_counts(
+    spans: Sequence[range], rows: int, clusters_name: str = "clusters", rows_name: str = "rows"
+) -> list[int]:
     counts = sorted({k for span in spans for k in span[:rows] if k <= rows})
     if not counts:
-        raise InputError(f"--k asks for more clusters than there are rows ({rows})")
+        raise InputError(f"--k asks for more {clusters_name} than there are {rows_name} ({rows})")
     return counts
 
 

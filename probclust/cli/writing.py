@@ -28,8 +28,12 @@ def check_destinations(outputs: Mapping[str, Path | None], *inputs: Path) -> Non
     for option, path in outputs.items():
         if path is None:
             continue
-        if option == "--out" and path.suffix.lower() not in (".csv", ".tsv", *PARQUET_SUFFIXES):
-            raise InputError(f"--out {path}: the name must end in .csv, .tsv or .parquet")
+        if option in ("--out", "--topics-out") and path.suffix.lower() not in (
+            ".csv",
+            ".tsv",
+            *PARQUET_SUFFIXES,
+        ):
+            raise InputError(f"{option} {path}: the name must end in .csv, .tsv or .parquet")
         if option == "--report" and path.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"--report {path}: the name must end in .html")
         for other, use in taken.items():
@@ -65,7 +69,7 @@ def free_names(names: list[str], taken: list[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class RowsFile:
-    """What `--out` holds: the input's rows, then the results."""
+    """What `--out` holds: the input's rows, then the results. A missing result is an empty cell."""
 
     path: Path
     table: Table
@@ -78,7 +82,7 @@ class RowsFile:
         return free_names(list(self.results.columns), self.table.names)
 
     def write(self, draft: Path) -> None:
-        columns = [pa.array(self.results[name].to_numpy()) for name in self.results.columns]
+        columns = [pa.array(self.results[name]) for name in self.results.columns]
         suffix = self.path.suffix.lower()
         if suffix in PARQUET_SUFFIXES:
             _write_parquet(draft, self.table, self.added, columns)

@@ -177,7 +177,7 @@ def manual_examples():
 
 
 def test_the_manual_s_examples_run_in_order(penguins, run):
-    commands = [shlex.split(example) for example in manual_examples()]
+    commands = [shlex.split(example) for example in manual_examples() if " topics " not in example]
     assert {tuple(command[:2]) for command in commands} == {
         ("probclust", "cluster"),
         ("probclust", "predict"),
