@@ -37,6 +37,8 @@ if TYPE_CHECKING:
     from probclust.models.kmeans import KMeans as KMeans
     from probclust.models.mixture import GMM as GMM
     from probclust.models.mixture import Mixture as Mixture
+    from probclust.models.network.model import MMSB as MMSB
+    from probclust.models.network.model import SBM as SBM
     from probclust.models.unbounded import DirichletProcess as DirichletProcess
     from probclust.models.unbounded import DPMeans as DPMeans
     from probclust.results.archive import load as load
@@ -81,6 +83,7 @@ _HOMES = {
     "families.gaussian": ["Gaussian"],
     "inference.bp": ["BP"],
     "models.blend.model": ["LDA", "MixedMembership"],
+    "models.network.model": ["MMSB", "SBM"],
     "inference.em": ["EM"],
     "families.poisson": ["Poisson"],
     "families.uniform": ["Uniform"],

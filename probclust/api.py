@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from probclust.data.arguments import read_seed
-from probclust.data.context import read_table
 from probclust.data.init import read_init
 from probclust.data.layout import Layout
 from probclust.data.sources import numeric_array, open_source
@@ -45,12 +44,14 @@ def fit(
     known_labels: Any = None,
     covariates: Any = None,
     groups: Any = None,
+    held_out: Any = None,
 ) -> Fit:
     """Fit a model to data. The result is a `Fit`, with the members that the model can have.
 
     Args:
         model: such as `GMM(3)` or `KMeans(3)`.
-        data: rows x columns, as an array, a sparse matrix, or a pandas or polars frame. It is copied.
+        data: rows x columns, as an array, a sparse matrix, or a pandas or polars frame; or a graph. It is
+            copied.
         engine: by default `EM()`; `Gibbs()` for a `DirichletProcess`; `BP()` where labels depend on each other.
         seed: an int or a JAX key. One seed gives one result, on one machine and version.
         init: a label for each row, rows x k responsibilities, k x columns centres, or an earlier `Fit`.
@@ -60,15 +61,24 @@ def fit(
         sampling_weights: survey weights. They are rescaled to mean 1, and scores become pseudo-likelihoods.
         known_labels: each row's class, or -1 or a missing value where it is not known.
         covariates: an array or frame with a row for each of the data's, for `Regression`, `trials`,
-            `membership` or a likelihood that takes them.
+            `membership` or a likelihood that takes them; for `SBM`, the nodes' attributes.
         groups: a value for each row. Rows with the same one share one label.
+        held_out: for `SBM`, pairs of nodes whose link is unknown.
 
     Raises:
         InputError: if the data or an argument cannot be used.
     """
     check_model(model)
     engine, seed = check_engine(engine), read_seed(seed)
-    table = read_table(data, frequencies, covariates, groups, sampling_weights, known_labels)
+    table = model.read(
+        data,
+        frequencies=frequencies,
+        covariates=covariates,
+        groups=groups,
+        sampling_weights=sampling_weights,
+        known_labels=known_labels,
+        held_out=held_out,
+    )
     with Progress(progress, str(model)) as bar:
         return fit_table(model, table, engine, seed, init, bar, model.most_clusters)
 

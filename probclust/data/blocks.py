@@ -178,6 +178,10 @@ def pick(array: Array, positions: Any, axis: int = 0) -> Array:
     )
 
 
+def add_at(table: Array, places: Any, terms: Array) -> Array:
+    return table.at[places].add(terms, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
 def add_up(terms: Callable[[Any], Sums], span: Span) -> Sums:
     """The float64 sum of `terms(i)` over a span that need not be known when compiling."""
     terms = jax.jit(terms, inline=True)  # traced once, for both its shapes and the loop

@@ -20,6 +20,8 @@ class Remarks(NamedTuple):
     group_names: Any = None
     classes: tuple[Any, ...] = ()
     """The known label that each of the first clusters stands for."""
+    held_out: Any = None
+    """For a graph, 2 x pairs: the rows and columns of the links that are unknown."""
 
     def weighing(self) -> np.ndarray | None:
         """Which rows have any weight."""

@@ -57,6 +57,8 @@ def is_pandas(data: Any) -> bool:
 
 def open_source(data: Any, wanted: Sequence[Hashable] | None = None) -> Source:
     """View `data` as numbers and codes. From a frame, take only the columns `wanted`, in that order."""
+    if isinstance(data, Source):
+        return data
     if hasattr(data, "to_pandas"):
         data = data.to_pandas()
     elif isinstance(data, dict):

@@ -36,13 +36,15 @@ def log_cells(distribution: Any, row: Float[Array, " d"]) -> Float[Array, " d"]:
     return observed_terms(inner, row.reshape(distribution.shape())).ravel()
 
 
-def of_rows(likelihood: Likelihood, values: Values, rows: Array, covariates: Any) -> Float[Array, "rows d"]:
+def _of_rows(likelihood: Likelihood, values: Values, rows: Array, covariates: Any) -> Float[Array, "rows d"]:
     return jax.vmap(lambda row, own: log_cells(likelihood.distribution(values, own), row))(rows, covariates)
 
 
 @compiled(static_argnums=0)
 def _score(likelihood: Likelihood, slots: Array, params: Values, rows: Array, covariates: Any) -> Array:
-    return over_clusters(likelihood, lambda _, own: of_rows(likelihood, own, rows, covariates), slots, params)
+    return over_clusters(
+        likelihood, lambda _, own: _of_rows(likelihood, own, rows, covariates), slots, params
+    )
 
 
 def score_cells(clusters: Clusters, table: Table) -> Float[np.ndarray, "k rows d"]:

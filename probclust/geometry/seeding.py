@@ -6,7 +6,7 @@ This is NumPy because it runs on at most a few thousand rows, where compiling wo
 import numpy as np
 from jaxtyping import Float, Int
 
-from probclust.data.table import chunks
+from probclust.data.table import Table, chunks
 from probclust.runtime import checkpoint, quiet_product
 
 _MEMBERSHIP_CELLS = 2**20
@@ -99,3 +99,15 @@ def bisect(points: Points, weights: np.ndarray) -> np.ndarray:
         axis = np.einsum("i,ij->j", np.einsum("ij,j->i", deviations, axis) * weights, deviations)
         axis /= np.linalg.norm(axis) + 1e-300
     return np.einsum("ij,j->i", deviations, axis) > 0
+
+
+def matched_to_known(labels: np.ndarray, table: Table, k: int) -> np.ndarray:
+    """The partition, renumbered to agree with as many known labels as it can, and then made to agree."""
+    if table.context.known is None:
+        return labels
+    from scipy.optimize import linear_sum_assignment
+
+    known = table.context.known[: table.n_rows]
+    votes = np.bincount((labels * k + known)[known >= 0], table.weights[known >= 0], k * k).reshape(k, k)
+    numbers = linear_sum_assignment(votes + 1e-9 * np.eye(k), maximize=True)[1]
+    return np.where(known >= 0, known, numbers[labels]).astype(np.int32)

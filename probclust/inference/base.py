@@ -13,7 +13,7 @@ from probclust.errors import InputError
 from probclust.families.base import Need, Params
 from probclust.inference.progress import Progress
 from probclust.models.base import Model, Structure
-from probclust.models.coupled import Coupled, Start
+from probclust.models.coupled import Coupled, Start, reordered
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,12 +68,14 @@ class Draws:
         return self
 
     def reordered(self, order: np.ndarray) -> "Draws":
-        def named(arrays: Mapping[str, np.ndarray], axis: int) -> dict[str, np.ndarray]:
-            return {name: array.take(order[: array.shape[axis]], axis) for name, array in arrays.items()}
-
-        params = jax.tree.map(lambda leaf: leaf.take(order, 2), self.params)
-        moments = named(self.means, 1), named(self.deviations, 1)
-        draws = Draws(params, self.stride, named(self.named, 2), *moments, self.sampler, self.trusted)
+        if isinstance(self.params, dict):
+            params = reordered(self.params, order, 2)
+        else:
+            params = jax.tree.map(lambda leaf: leaf.take(order, 2), self.params)
+        moments = reordered(self.means, order, 1), reordered(self.deviations, order, 1)
+        draws = Draws(
+            params, self.stride, reordered(self.named, order, 2), *moments, self.sampler, self.trusted
+        )
         if getattr(params, "slopes", None) is None:
             return draws
         return draws.with_named("membership", draws.named["membership"] - draws.named["membership"][:, :, :1])
@@ -208,7 +210,7 @@ class Outcome:
     starts_at_best: int
     elbo: float | None = None
     posterior: Posterior | None = None
-    source: tuple[Coupled, Any] | None = None
+    source: Any = None
     """The structure and its last state. They are not saved."""
     order: np.ndarray | None = None
     """Which of the source's clusters each one is."""
@@ -221,7 +223,7 @@ class Outcome:
         return replace(
             self,
             weights=self.weights[order],
-            params={name: own[order] for name, own in self.params.items()},
+            params=reordered(self.params, order, 0),
             responsibilities=self.responsibilities[:, order],
             posterior=self.posterior and self.posterior.reordered(order),
             order=order,

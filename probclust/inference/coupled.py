@@ -18,6 +18,7 @@ _MOST_MOMENTUM = 0.9
 _LEAST_ITERATIONS = 9
 _SEARCH_COST = 4e10  # by default, starts and their variations get about a second of one core each
 _TYPICAL_RUN = 60
+_LONGEST_SCREENING = 300
 _MOST_STARTS = 20
 _LEARNING_SHARE = 0.25  # learning hyperparameters before the clusters have parted would keep them together
 _SCREENING_SHARE = 0.01
@@ -32,7 +33,8 @@ class Run(NamedTuple):
 
     @property
     def objective(self) -> float:
-        return self.history[-1]
+        """That of a run which has not settled can be too high by chance."""
+        return self.history[-1] if self.converged else min(self.history[-(len(self.history) // 10 + 1) :])
 
 
 def gain_to_come(history: list[float]) -> float:
@@ -111,11 +113,13 @@ class Ascent:
 
         if self.problem.start is not None:
             return self._from(self.problem.start)
-        affordable = int(np.clip(_SEARCH_COST // (_TYPICAL_RUN * structure.cost), 1, _MOST_STARTS))
+        affordable = int(
+            np.clip(_SEARCH_COST // (_TYPICAL_RUN * structure.cost), structure.least_starts, _MOST_STARTS)
+        )
         count = 1 if structure.k == 1 else self.restarts or affordable
         if count == 1:
             return self._from(start(0))
-        screener = replace(self, tol=None)
+        screener = replace(self, tol=None, max_iter=min(self.max_iter, _LONGEST_SCREENING))
         best = self._best(lambda number: screener._from(start(number), _SCREENING_SHARE), range(count))
         rng, left = np.random.default_rng([seed, count, 0]), max(count, affordable)
         while left > 0 and (varied := structure.variations(best.state, rng)[:left]):
@@ -130,10 +134,12 @@ class Ascent:
     def _best(self, run: Callable[[Any], Run], starts: Any) -> Run:
         """A few at a time, so that only a few states are held."""
         best: list[Run] = []
-        for first in range(0, len(starts), 8):
-            runs = parallel_map(run, starts[first : first + 8])
+        step = 8 if _TYPICAL_RUN * self.structure.cost < _SEARCH_COST else 2
+        for first in range(0, len(starts), step):
+            runs = parallel_map(run, starts[first : first + step])
             self.reached += [one.objective for one in runs]
             best = [max(best + runs, key=lambda one: one.objective)]
+            del runs
         return best[0]
 
     def start(self) -> State:

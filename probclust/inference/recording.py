@@ -10,7 +10,7 @@ from probclust.errors import InputError
 from probclust.families.base import Params
 from probclust.inference.base import Draws
 from probclust.models.base import Structure
-from probclust.models.coupled import Coupled
+from probclust.models.coupled import BETWEEN, Coupled
 
 _MOST_CELLS = 2**25  # of one array of draws
 _OTHER_MODE = 0.25  # the distance between two chains' responsibilities, over a cluster's worth of rows
@@ -66,7 +66,12 @@ class Recorder:
                 np.tile(np.arange(self.structure.slots), (len(jax.tree.leaves(draws)[0]), 1)),
             )
             whole[:count, :k] = orders
-            draws = jax.tree.map(lambda leaf: leaf[np.arange(len(whole))[:, None], whole], draws)
+            # The attributes of a bipartite graph belong to the first clusters only.
+            draws = jax.tree.map(
+                lambda leaf: leaf[np.arange(len(whole))[:, None], whole[:, : leaf.shape[1]]], draws
+            )
+            if isinstance(draws, dict) and BETWEEN in draws:
+                draws[BETWEEN] = np.take_along_axis(draws[BETWEEN], whole[:, None], axis=2)
         for name, values in self.structure.describe(draws).items():
             if name in self._angles:  # unwound around the mode, so that means and intervals can span ±π
                 values = values - 2 * np.pi * np.round((values - self.origin[name]) / (2 * np.pi))

@@ -9,12 +9,12 @@ import numpy as np
 
 from probclust.data.scales import compacted
 from probclust.data.table import Table
+from probclust.geometry.seeding import matched_to_known
 from probclust.inference.base import Solution
 from probclust.inference.climber import Climber
 from probclust.inference.maxima import Maximum, climber_on
 from probclust.inference.progress import Progress
 from probclust.inference.schedules import Attempt
-from probclust.inference.starts import matched_to_known
 
 MOST_ITERATIONS = 2000
 

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from probclust.geometry.seeding import matched_to_known
 from probclust.inference.climber import Climber
 from probclust.inference.rows import score_rows
 from probclust.inference.schedules import Attempt
-from probclust.inference.starts import matched_to_known, split_and_merge, starts_for
+from probclust.inference.starts import split_and_merge, starts_for
 
 _SAME_MAXIMUM = 2e-5  # per row: objectives this close count as one maximum
 _SAME_ON_SCOUT = 1e-3  # below the noise of its own sample

@@ -53,18 +53,6 @@ def starts_for(
     return starts
 
 
-def matched_to_known(labels: np.ndarray, table: Table, k: int) -> np.ndarray:
-    """The partition, renumbered to agree with as many known labels as it can, and then made to agree."""
-    if table.context.known is None:
-        return labels
-    from scipy.optimize import linear_sum_assignment
-
-    known = table.context.known[: table.n_rows]
-    votes = np.bincount((labels * k + known)[known >= 0], table.weights[known >= 0], k * k).reshape(k, k)
-    numbers = linear_sum_assignment(votes + 1e-9 * np.eye(k), maximize=True)[1]
-    return np.where(known >= 0, known, numbers[labels]).astype(np.int32)
-
-
 def fresh_partitions(
     table: Table, k: int, count: int, methods: Methods, seed: int, polish: bool
 ) -> list[tuple[np.ndarray, int]]:

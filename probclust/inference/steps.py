@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from probclust.errors import InputError
+from probclust.geometry.seeding import matched_to_known
 from probclust.inference.ascent import Status
 from probclust.inference.base import Problem, Solution
 from probclust.inference.maxima import Maximum, climber_for
 from probclust.inference.rows import log_joint_of
 from probclust.inference.schedules import Attempt
-from probclust.inference.starts import matched_to_known, starts_for
+from probclust.inference.starts import starts_for
 
 
 class Steps:

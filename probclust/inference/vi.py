@@ -73,7 +73,7 @@ class VI(Engine):
         )
         run = ascent.follow(rule, self.batch_size)
         posterior = Approximation(structure, run.state, problem.seed, DRAWS)
-        return replace(ascent.outcome(run, rule, "VI"), elbo=run.objective, posterior=posterior)
+        return replace(ascent.outcome(run, rule, "VI"), elbo=run.history[-1], posterior=posterior)
 
     def _approximate(self, found: Maximum, problem: Problem) -> Solution:
         structure, run = found.climber.structure, found.attempt.run

@@ -16,6 +16,7 @@ from probclust.metrics.internal import (
     silhouette,
     within_ss,
 )
+from probclust.metrics.networks import modularity
 
 __all__ = [
     "ami",
@@ -28,6 +29,7 @@ __all__ = [
     "entropy",
     "incidence_correlation",
     "mean_silhouette",
+    "modularity",
     "nmi",
     "purity",
     "rand",

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from probclust.data.blocks import Block, Blocks, padded, round_up
+from probclust.data.context import read_table
 from probclust.data.layout import Layout, numeric_columns
 from probclust.data.table import Table
 from probclust.errors import InputError
@@ -207,6 +208,17 @@ class Model(ABC):
     @property
     def takes_sparse(self) -> bool:
         return False
+
+    @property
+    def reading(self) -> Any:
+        """Models for which this is equal `read` the same table."""
+        return None
+
+    def read(self, data: Any, held_out: Any = None, **per_row: Any) -> Table:
+        """The data of `pc.fit`, with its other arguments."""
+        if held_out is not None:
+            raise InputError(f"{self} does not use held_out, which is for the pairs of a graph")
+        return read_table(data, **per_row)
 
     def prepare(self, table: Table) -> Prepared:
         """Choose the columns, and refuse whatever would be ignored."""

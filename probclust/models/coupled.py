@@ -11,10 +11,21 @@ from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.models.base import Model, Structure
 
+BETWEEN = "affinity"
+"""A parameter of this name is k x k, and is reordered along both axes."""
+MOST_CELLS = 2**28
+"""Of any one table that has a number for each cluster."""
+
 State = Any
 Named = dict[str, Any]
 """Arrays with k first."""
 Shares = Float[np.ndarray, "rows k"]
+
+
+def reordered(arrays: Mapping[str, np.ndarray], order: np.ndarray, axis: int) -> Named:
+    """With the clusters along `axis`. An array may have only the first of them."""
+    taken = {name: own.take(order[: own.shape[axis]], axis) for name, own in arrays.items()}
+    return taken | {name: own.take(order, axis + 1) for name, own in taken.items() if name == BETWEEN}
 
 
 class Rule(NamedTuple):
@@ -70,6 +81,7 @@ class Coupled(ABC):
     """Roughly how many multiplications a sweep takes."""
     local: ClassVar[str]
     """The entry of a draw that is k x rows."""
+    least_starts: int = 1
     densities: Any = ()
     """The `Density` of each family that is given by `prior` and `likelihood`."""
 

@@ -4,11 +4,14 @@ from probclust.plot.assessments import ppc, scores
 from probclust.plot.blends import proportions, top_words
 from probclust.plot.curves import elbow, gap, stability
 from probclust.plot.matrices import contingency, similarity
+from probclust.plot.networks import adjacency, block_matrix
 from probclust.plot.profiles import profile
 from probclust.plot.scatter import clusters
 from probclust.plot.silhouettes import silhouette
 
 __all__ = [
+    "adjacency",
+    "block_matrix",
     "clusters",
     "contingency",
     "elbow",

@@ -82,8 +82,6 @@ def save(fit: Fit, path: Any) -> None:
         "engine": fit.engine,
         "columns": _layout_record(fit._layout),
         "covariates": table.covariate_layout and _layout_record(table.covariate_layout),
-        "weights": fit.weights,
-        "params": fit.params,
         **own,
         "rows": rows | own["rows"],
     }
@@ -94,6 +92,8 @@ def _mixture_record(fit: MixtureFit) -> dict[str, Any]:
     solution = fit._solution
     posterior = None if solution.posterior is None else solution.posterior.get()
     return {
+        "weights": fit.weights,
+        "params": fit.params,
         "sizes": fit.sizes,
         "undetermined": fit.undetermined,
         "unseen": fit._unseen,
@@ -119,9 +119,12 @@ def _coupled_record(fit: Any) -> dict[str, Any]:
 
     outcome = fit._solution
     return {
+        "weights": outcome.weights,
+        "params": outcome.params,
         "run": {name: getattr(outcome, name) for name in _OUTCOME},
         "facts": {name.lstrip("_"): getattr(fit, name) for name in fit._saved},
         "rows": {"responsibilities": fit.responsibilities},
+        "column_responsibilities": getattr(fit, "column_responsibilities", None),
         "posterior": record(outcome.posterior and outcome.posterior.get()),
         "chains": record(vars(fit).get("_chains")),
     }
@@ -237,11 +240,19 @@ def _restore_coupled(document: Mapping[str, Any]) -> Fit:
     table, shares = _hollow_table(rows, layout, document["covariates"]), rows["responsibilities"]
     if shares.shape != (table.n_input_rows, model.most_clusters):
         raise ValueError("the responsibilities do not match the rows")
+    fitted = table.of_counted(shares)
+    if (of_columns := document["column_responsibilities"]) is not None:
+        fitted = np.block(
+            [
+                [fitted, np.zeros((len(fitted), of_columns.shape[1]))],
+                [np.zeros((len(of_columns), fitted.shape[1])), of_columns],
+            ]
+        )
     posterior, chains = (own and Draws(None, 1, **own) for own in (document["posterior"], document["chains"]))
     outcome = Outcome(
         document["weights"],
         document["params"],
-        table.of_counted(shares),
+        fitted,
         **document["run"],
         posterior=posterior,
     )

@@ -146,7 +146,7 @@ class BlendFit(CoupledFit):
             exists = self._vocabulary.exists(self._table)
             each = int(exists.sum()) - len(exists)
         else:
-            each = self._solution.source[0].emission.density.size  # type: ignore[index,union-attr]
+            each = self._solution.source[0].emission.density.size
         return self.k * (each + self._settled.learns_alpha)
 
     @property

@@ -95,6 +95,12 @@ class Fit(Summarised):
     def k(self) -> int:
         return self._solution.k
 
+    @property
+    def classes(self) -> tuple[Any, ...]:
+        """The known label that each cluster stands for, or None."""
+        classes = self._table.remarks.classes
+        return (*classes, *[None] * (self.k - len(classes)))
+
     # The data
 
     def _data(self, member: str, advice: str = "") -> Table:

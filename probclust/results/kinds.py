@@ -1,9 +1,11 @@
 """Which `Fit` a coupled model gets."""
 
 from probclust.models.coupled import CoupledModel
+from probclust.models.network.model import BlockModel
 from probclust.results.blend_fit import BlendFit
 from probclust.results.coupled_fit import CoupledFit
+from probclust.results.network_fit import NetworkFit
 
 
 def fit_type(model: CoupledModel) -> type[CoupledFit]:
-    return BlendFit
+    return NetworkFit if isinstance(model, BlockModel) else BlendFit

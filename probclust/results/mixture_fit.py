@@ -96,12 +96,6 @@ class MixtureFit(Fit):
             return np.zeros((self.k, table.n_columns), bool)
         return unseen_columns(table, table.of_counted(self.responsibilities) * table.weights[:, None])
 
-    @property
-    def classes(self) -> tuple[Any, ...]:
-        """The known label that each cluster stands for, or None."""
-        classes = self._table.remarks.classes
-        return (*classes, *[None] * (self.k - len(classes)))
-
     # The data
 
     @property

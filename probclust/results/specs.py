@@ -36,6 +36,7 @@ from probclust.inference.vi import VI
 from probclust.models.blend.model import LDA, MixedMembership
 from probclust.models.kmeans import KMeans
 from probclust.models.mixture import Mixture
+from probclust.models.network.model import MMSB, SBM
 from probclust.models.unbounded import DirichletProcess, DPMeans
 from probclust.runtime import pytree, static
 
@@ -53,7 +54,8 @@ _FAMILIES = (
 )
 _OTHERS = Poisson, Regression, StudentT, Uniform, VonMisesFisher, Mixture, KMeans, DirichletProcess, DPMeans
 _KNOWN: dict[str, Any] = {
-    kind.__name__: kind for kind in (*_FAMILIES, *_OTHERS, LDA, MixedMembership, BP, EM, VI, Gibbs, NUTS)
+    kind.__name__: kind
+    for kind in (*_FAMILIES, *_OTHERS, LDA, MixedMembership, SBM, MMSB, BP, EM, VI, Gibbs, NUTS)
 }
 
 

@@ -62,10 +62,14 @@ def summarise(fit: "MixtureFit") -> str:
             "Left blank, since a cluster has no values for them or is predicted perfectly: "
             f"{_undetermined(fit)}"
         )
-    if known := [f"{cluster} is {name!r}" for cluster, name in enumerate(fit.classes) if name is not None]:
-        lines.append("Known classes: cluster " + ", ".join(known))
+    lines += known_classes(fit)
     title, profile = fit._predictor.population_of(fit._shown).clusters.headline()
     return "\n".join([*lines, *left_out(fit), "", cluster_table(fit, title, profile), *_membership(fit)])
+
+
+def known_classes(fit: "Fit") -> list[str]:
+    known = [f"{cluster} is {name!r}" for cluster, name in enumerate(fit.classes) if name is not None]
+    return ["Known classes: cluster " + ", ".join(known)] * bool(known)
 
 
 def about_columns(fit: "Fit") -> list[str]:
@@ -121,18 +125,21 @@ def describe_run(fit: "Fit") -> str:
     return f"{outcome} {counted(len(fit.history), 'iteration')}{starts}"
 
 
-def cluster_table(fit: "Fit", title: str, profile: Mapping[Any, np.ndarray]) -> str:
+def cluster_table(fit: "Fit", title: str, profile: Mapping[Any, np.ndarray], codings: Any = None) -> str:
     # A row for each cluster, unless categories make that too wide.
     upright = title in ("shares", "profiles") and fit.k <= _MOST_COLUMNS
     most = _MOST_LINES if upright else _MOST_COLUMNS
     sizes = fit.sizes[:_MOST_CLUSTERS]
     lines = [
         ["cluster", *map(str, range(len(sizes)))],
-        ["share", *(f"{size / fit.n:.3f}" for size in sizes)],
+        ["share", *(f"{size / fit.sizes.sum():.3f}" for size in sizes)],
         ["size", *(f"{size:.1f}" for size in sizes)],
     ]
     for (name, level), values in list(profile.items())[:most]:
-        label, is_share = name if isinstance(name, str) else f"column {name}", name in fit._table.codings
+        label, is_share = (
+            name if isinstance(name, str) else f"column {name}",
+            name in (codings or fit._table.codings),
+        )
         label += "" if level is None else f"={level}" if is_share else f"[{level}]"
         style = ".3f" if is_share or title == "probabilities" else f".{_digits(values)}g"
         lines.append(

@@ -1,6 +1,5 @@
 """Replicates and default statistics for checks of `LDA` and `MixedMembership`."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -173,6 +172,7 @@ class Replicator:
         self.draws = (
             {name: own[None] for name, own in estimate.items()} if plug_in else fit._draws_by_name(replicates)
         )
+        self.kind = "plug-in" if plug_in else "posterior predictive"
         order = np.random.default_rng(0).permutation(np.flatnonzero(fit._lengths))
         text = isinstance(fit._vocabulary, Text)
         count = np.searchsorted(np.cumsum(fit._lengths[order]), _MOST_TOKENS) + 1 if text else _MOST_ROWS
@@ -189,15 +189,11 @@ class Replicator:
             values = self.fit._vocabulary.simulate(table, shares, params, random_stream(self.seed, 0, number))
         return replace(table, buffer=pad_matrix(values)) if table.sparse else table.with_values(values)
 
-    def views(self, whole: bool) -> Callable[[int], tuple[View, View]]:
+    def views(self, number: int, whole: bool) -> tuple[View, View]:
         """The data's and the replicate's, of all rows or of a sample."""
-
-        def of_draw(number: int) -> tuple[View, View]:
-            (params, shares), rng = self._draw(number), random_stream(self.seed, 1, number)
-            if whole:
-                tables = self.fit._table, self.replicate(number)
-                return tuple(View(table, self.fit, params, shares, rng, False) for table in tables)  # type: ignore[return-value]
-            data = View(self._sample, self.fit, params, shares[self._rows], rng, False)
-            return data, replace(data, simulated=True)
-
-        return of_draw
+        (params, shares), rng = self._draw(number), random_stream(self.seed, 1, number)
+        if whole:
+            data = View(self.fit._table, self.fit, params, shares, rng, False)
+            return data, replace(data, table=self.replicate(number))
+        data = View(self._sample, self.fit, params, shares[self._rows], rng, False)
+        return data, replace(data, simulated=True)

@@ -20,13 +20,14 @@ from probclust.inference.refits import Refitter
 from probclust.models.base import Model
 from probclust.models.coupled import CoupledModel
 from probclust.results.blend_fit import BlendFit
+from probclust.results.coupled_fit import CoupledFit
 from probclust.results.diagnostics import tails_of
 from probclust.results.fit import Fit
 from probclust.results.imputation import completed
 from probclust.results.mixture_fit import MixtureFit
 from probclust.results.predictor import Predictor, one_draw
 from probclust.runtime import parallel_map, programs, scope
-from probclust.selection import blend_checks
+from probclust.selection import blend_checks, network_checks
 from probclust.selection.discrepancies import Plan, Statistic, View, default_statistics, marginal_statistics
 from probclust.selection.replicates import batches, one_row_each, random_stream, require_fit, simulate
 from probclust.selection.verdicts import Check, Measured
@@ -58,33 +59,35 @@ def ppc(
     replicates, seed = _read_replicates(replicates, level), read_seed(seed)
     if not isinstance(refit, bool | np.bool_) and refit != "auto":
         raise InputError(f"refit must be True, False or 'auto', not {refit!r}")
-    check = _of_blend if isinstance(fit, BlendFit) else _of_mixture
+    check = _of_coupled if isinstance(fit, CoupledFit) else _of_mixture
     with Progress(progress, "ppc", "replicate", replicates) as bar:
         return check(fit, statistics, replicates, refit, level, seed, bar)
 
 
-def _of_blend(
+def _of_coupled(
     fit: Any, statistics: Any, replicates: int, refit: Any, level: float, seed: int, bar: Progress
 ) -> Check:
     if refit != "auto" and refit:
-        raise InputError(f"{fit.model} is checked through draws from its posterior, and is not refitted")
+        raise InputError(f"{fit.model} is checked by statistics that need no refit")
+    checks: Any = blend_checks if isinstance(fit, BlendFit) else network_checks
     plug_in = not refit and fit._solution.posterior is None
     chosen = (
-        blend_checks.default_statistics(fit)
+        checks.default_statistics(fit)
         if statistics is None
         else _read_statistics(statistics, partial(_as_given, fit._table, fit._layout), 1)
     )
-    replicator = blend_checks.Replicator(fit, replicates, plug_in, seed)
-    views = replicator.views(whole=statistics is not None)
-    observed = None if statistics is None else _measure(chosen, views(0)[0])
+    replicator = checks.Replicator(fit, replicates, plug_in, seed)
+    views = partial(replicator.views, whole=statistics is not None)
+    fixed = statistics is not None or checks is network_checks  # the data's values, whatever the draw
+    observed = _measure(chosen, views(0)[0]) if fixed else None
 
     def of_draw(number: int) -> tuple[Values, Values]:
         data, replicate = views(number)
         bar.advance()
         return observed or _measure(chosen, data), _measure(chosen, replicate)
 
-    kind, results = "plug-in" if plug_in else "posterior predictive", parallel_map(of_draw, range(replicates))
-    return _check(kind, level, fit.model, chosen, results, fit._table, replicator.replicate)
+    results = parallel_map(of_draw, range(replicates))
+    return _check(replicator.kind, level, fit.model, chosen, results, fit._table, replicator.replicate)
 
 
 def _of_mixture(

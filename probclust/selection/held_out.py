@@ -1,11 +1,13 @@
 """Each row's log density when it is left out of the fit: by cross-validation, or by PSIS."""
 
 import warnings
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from probclust.api import fit_prepared
+from probclust.data.sparse_table import pad_matrix
 from probclust.data.table import Table, chunks
 from probclust.errors import InputError
 from probclust.inference.averaging import DrawScorer
@@ -13,6 +15,7 @@ from probclust.inference.progress import Progress
 from probclust.models.base import Prepared
 from probclust.results.export import as_arviz
 from probclust.results.fit import Fit
+from probclust.results.network_fit import NetworkFit
 from probclust.runtime import parallel_map, scope
 
 LARGEST_PARETO_K = 0.7
@@ -27,13 +30,37 @@ class Pointwise(NamedTuple):
     """The largest, among the rows that were not refitted."""
 
 
+def _refitted(fit: Fit, training: Table, seed: int) -> Fit:
+    prepared = Prepared(fit._settled, training, fit._layout)
+    return fit_prepared(fit.model, prepared, fit.engine, seed, None, Progress(False), fit._room)
+
+
 def _without(fit: Fit, frequencies: np.ndarray, seed: int) -> np.ndarray:
     """Every row's log density under the same model and engine, fitted with other frequencies."""
-    table = fit._table
-    training = table.reweighted(frequencies)
-    prepared = Prepared(fit._settled, training, fit._layout)
-    refit = fit_prepared(fit.model, prepared, fit.engine, seed, None, Progress(False), fit._room)
-    return refit._held_out(table, seed)
+    return _refitted(fit, fit._table.reweighted(frequencies), seed)._held_out(fit._table, seed)
+
+
+def _of_links(fit: NetworkFit, folds: int, seed: int) -> Pointwise:
+    """Each unit of weight goes to a fold. The rest of a Poisson graph is one too, so no pair has to be sampled."""
+    from scipy.sparse import csr_array
+
+    table, network = fit._table, fit._network
+    held = np.random.default_rng([seed, folds]).multinomial(
+        network.weights.astype(np.int64), np.full(folds, 1 / folds)
+    )
+    ends = network.sources, network.targets - (network.n_nodes - table.n_columns)
+
+    def with_weights(weights: np.ndarray) -> Table:
+        matrix = csr_array((weights * 1.0, ends), table.values.shape)
+        matrix.eliminate_zeros()
+        return replace(
+            table, buffer=pad_matrix((matrix + matrix.T).tocsr() if network.undirected else matrix)
+        )
+
+    def score(fold: np.ndarray) -> np.ndarray:
+        return _refitted(fit, with_weights(network.weights - fold), seed)._held_out(with_weights(fold), seed)
+
+    return Pointwise(np.sum(parallel_map(score, [fold for fold in held.T if fold.any()]), axis=0))
 
 
 def _held_out(table: Table, folds: int, seed: int) -> np.ndarray:
@@ -54,6 +81,8 @@ def _held_out(table: Table, folds: int, seed: int) -> np.ndarray:
 def cross_validated(fit: Fit, folds: int, seed: int) -> Pointwise:
     """Each fold is fitted afresh: a start from the whole fit would have seen the held-out rows."""
     table = fit._data("cv")
+    if isinstance(fit, NetworkFit):
+        return _of_links(fit, folds, seed)
     held, counts = _held_out(table, folds, seed), table.counts
 
     def score(fold: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 
 from probclust.api import check_engine, check_model, fit_table
 from probclust.data.arguments import read_seed
-from probclust.data.context import read_table
+from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.families.gaussian.codes import CODES
 from probclust.inference.base import Engine
@@ -37,6 +37,7 @@ def select(
     known_labels: Any = None,
     covariates: Any = None,
     groups: Any = None,
+    held_out: Any = None,
     **grid: Any,
 ) -> Comparison:
     """Fit `make_model(**point)` at every point of a grid, and rank the fits.
@@ -50,9 +51,27 @@ def select(
     The other arguments are those of `pc.fit`. A model that cannot be fitted is listed with the reason.
     """
     criterion, engine, seed = Criterion.read(by, folds, seed), check_engine(engine), read_seed(seed)
-    table = read_table(data, frequencies, covariates, groups, sampling_weights, known_labels)
-    points = _points(make_model, grid, table.n_columns)
+    tables: dict[Any, Table] = {}
+
+    def table_for(model: Model) -> Table:
+        if model.reading not in tables:
+            tables[model.reading] = model.read(
+                data,
+                frequencies=frequencies,
+                covariates=covariates,
+                groups=groups,
+                sampling_weights=sampling_weights,
+                known_labels=known_labels,
+                held_out=held_out,
+            )
+        return tables[model.reading]
+
+    # In one column, all but the first two covariance codes repeat those.
+    points = _points(make_model, grid, CODES)
+    if table_for(check_model(make_model(**points[0]))).n_columns == 1:
+        points = _points(make_model, grid, CODES[:2])
     models = [check_model(make_model(**point)) for point in points]
+    table, *_ = map(table_for, models)
     room = max((model.most_clusters for model in models if model.most_clusters <= table.n_rows), default=1)
 
     with Progress(progress, "select", "model", len(models)) as bar:
@@ -62,7 +81,7 @@ def select(
             try:
                 fit = fit_table(
                     models[position],
-                    table,
+                    table_for(models[position]),
                     engine,
                     seed,
                     init,
@@ -83,7 +102,7 @@ def select(
         return rank(parallel_map(attempt, range(len(models))), criterion)
 
 
-def _points(make_model: Any, grid: dict[str, Any], n_columns: int) -> list[dict[str, Any]]:
+def _points(make_model: Any, grid: dict[str, Any], codes: Any) -> list[dict[str, Any]]:
     if not callable(make_model):
         raise InputError(
             f"select needs what makes a model, such as pc.GMM with k=range(1, 10), not {make_model!r}"
@@ -98,18 +117,18 @@ def _points(make_model: Any, grid: dict[str, Any], n_columns: int) -> list[dict[
         raise InputError(
             f"the grid does not suit {getattr(make_model, '__name__', 'make_model')}: {error}"
         ) from None
-    axes = {name: _values(name, values, n_columns) for name, values in grid.items()}
+    axes = {name: _values(name, values, codes) for name, values in grid.items()}
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
-def _values(name: str, values: Any, n_columns: int) -> list[Any]:
+def _values(name: str, values: Any, codes: Any) -> list[Any]:
     if hasattr(values, "tolist"):
         values = values.tolist()
     values = (
         [values] if isinstance(values, str | Mapping) or not isinstance(values, Iterable) else list(values)
     )
     if name == "covariance" and "all" in values:
-        return list(CODES if n_columns > 1 else CODES[:2])  # in one column the others repeat these two
+        return list(codes)
     if not values:
         raise InputError(f"{name} has no values to try")
     return [value for position, value in enumerate(values) if value not in values[:position]]

@@ -1,6 +1,5 @@
-"""The clusters' side of a blend: from the counts of the words' labels to what each word says."""
+"""The emission of words, levels and trials, under Dirichlet priors."""
 
-from abc import ABC, abstractmethod
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,54 +9,13 @@ from jax.scipy.special import logsumexp
 from jaxtyping import Array, Float
 
 from probclust.data.table import Table
-from probclust.models.blend import simplices
+from probclust.models import simplices
 from probclust.models.blend.passes import Factors
 from probclust.models.blend.vocabularies import Sections
+from probclust.models.emissions import Emission, Logs, Own
 from probclust.runtime import pytree, static
 
-Logs = Float[Array, "words slots"]
-Own = Any
-"""What an emission keeps between sweeps."""
-
 _ETA_RANGE = 1e-4, 1e3
-
-
-class Emission(ABC):
-    """A pytree. All but the NumPy methods are for compiled code."""
-
-    @abstractmethod
-    def first(self, table: Table, shares: np.ndarray, learnt: Own | None) -> tuple[Own, int]:
-        """From rows x k proportions, with how many updates it needs before it can be used. NumPy."""
-
-    @abstractmethod
-    def update(
-        self, rule: str, counts: Array, own: Own, active: Array, learning: Any
-    ) -> tuple[Own, Any, Any]:
-        """The parameter step: with `Logs`, or `Factors` as they are to be used, and a term of the objective."""
-
-    @abstractmethod
-    def estimate(self, rule: str, counts: np.ndarray, own: Own) -> dict[str, np.ndarray]:
-        """NumPy."""
-
-    def constants(self, own: Own) -> dict[str, float]:
-        return {}
-
-    @abstractmethod
-    def draw(
-        self, key: Array, counts: Array, own: Own, variational: bool
-    ) -> tuple[Own, Logs, dict[str, Any]]:
-        """From the posterior given the counts, with the draw by name."""
-
-    def report(self, draws: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return draws
-
-    @abstractmethod
-    def guess(self, counts: np.ndarray, own: Own) -> tuple[np.ndarray, np.ndarray]:
-        """The centre and spread of the free parameters. NumPy."""
-
-    @abstractmethod
-    def at(self, free: Array, counts: Array, own: Own) -> tuple[Logs, Any, dict[str, Any]]:
-        """With the free parameters' log prior, and their values by name."""
 
 
 @pytree

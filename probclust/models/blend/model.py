@@ -20,10 +20,11 @@ from probclust.families.multinomial import Multinomial
 from probclust.families.special import is_count
 from probclust.families.student import StudentT
 from probclust.models.base import Prepared
-from probclust.models.blend.emissions import Emission, Simplices
+from probclust.models.blend.emissions import Simplices
 from probclust.models.blend.structure import Blend
-from probclust.models.blend.vocabularies import MOST_CELLS, Cells, Sections, Text, vocabulary_of
-from probclust.models.coupled import CoupledModel
+from probclust.models.blend.vocabularies import Cells, Sections, Text, vocabulary_of
+from probclust.models.coupled import MOST_CELLS, CoupledModel
+from probclust.models.emissions import Emission
 
 _FIRST_ALPHA, _FIRST_ETA = 0.1, 0.05
 _SMALL_ENTRIES = 2**14
@@ -104,7 +105,7 @@ class BlendModel(CoupledModel):
             emission = self._simplices(vocabulary, table, matrix)
             slots = round_up(room, 4) if matrix.nnz < _SMALL_ENTRIES and room <= 16 else -(-self.k // 4) * 4
         else:
-            from probclust.models.blend.densities import Densities  # it loads NumPyro
+            from probclust.models.densities import Densities  # it loads NumPyro
 
             emission = Densities.of(self.family, table, self.k)
         alpha = np.zeros(slots)

@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from probclust.data.blocks import pick
+from probclust.data.blocks import add_at, pick
 from probclust.data.tiles import Tiles
 from probclust.runtime import pytree
 
@@ -33,10 +33,6 @@ class Counts(NamedTuple):
     normalisers: Float[Array, "tiles strips entries"] | None = None
     variances: Float[Array, "rows slots"] | None = None
     """Of `rows`, if the labels were independent."""
-
-
-def _add(table: Array, places: Any, terms: Array) -> Array:
-    return table.at[places].add(terms, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _over_clusters(terms: Array) -> Array:
@@ -94,7 +90,7 @@ def count_labels(
         normaliser = jnp.maximum(_over_clusters(odds), tiny)
         shares, updated, variances = odds * (counts / normaliser)[..., None], None, sums.variances
         if variances is not None:
-            variances = _add(
+            variances = add_at(
                 variances, owners, (shares * (1 - odds * (1 / normaliser)[..., None])).sum(axis=1)
             )
         if last is not None:
@@ -103,11 +99,11 @@ def count_labels(
         of_words = sums.words
         if of_words is not None:
             weighted = shares * pick(weights, owners)[:, None, None]
-            of_words = _add(of_words, words.ravel(), weighted.reshape(-1, slots))
-        scores = _add(sums.scores, owners, (counts * jnp.log(normaliser)).sum(axis=1).astype(np.float64))
+            of_words = add_at(of_words, words.ravel(), weighted.reshape(-1, slots))
+        scores = add_at(sums.scores, owners, (counts * jnp.log(normaliser)).sum(axis=1).astype(np.float64))
         # The next tile's are read after this one's are written, or XLA would copy them all at every tile.
         return (
-            Counts(_add(sums.rows, owners, shares.sum(axis=1)), of_words, scores, updated, variances),
+            Counts(add_at(sums.rows, owners, shares.sum(axis=1)), of_words, scores, updated, variances),
             normalisers_at(updated, turn + 1),
         )
 
@@ -148,9 +144,9 @@ class Tokens:
             labels = jnp.minimum((ladder <= drawn[..., None]).sum(axis=-1, dtype=np.int32), k - 1)
             scores = (counts * jnp.log(jnp.maximum(ladder[..., -1], tiny))).sum(axis=1)
             return Counts(
-                _add(sums.rows, (owners[:, None], labels), counts),
-                None if sums.words is None else _add(sums.words, (words, labels), counts),
-                _add(sums.scores, owners, scores.astype(np.float64)),
+                add_at(sums.rows, (owners[:, None], labels), counts),
+                None if sums.words is None else add_at(sums.words, (words, labels), counts),
+                add_at(sums.scores, owners, scores.astype(np.float64)),
             )
 
         zeros = jnp.zeros_like(rows), jnp.zeros_like(table) if with_words else None, jnp.zeros(len(rows))
@@ -164,7 +160,7 @@ class Tokens:
             jax.random.fold_in(key, tiles.used), counts, odds / normalisers[:, None]
         )
         return Counts(
-            _add(sums.rows, owners, split.astype(dtype)),
-            None if sums.words is None else _add(sums.words, words, split.astype(dtype)),
-            _add(sums.scores, owners, counts * jnp.log(normalisers)),
+            add_at(sums.rows, owners, split.astype(dtype)),
+            None if sums.words is None else add_at(sums.words, words, split.astype(dtype)),
+            add_at(sums.scores, owners, counts * jnp.log(normalisers)),
         )

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from probclust.data.blocks import padded
 from probclust.data.tiles import Shards
 from probclust.errors import InputError
-from probclust.models.blend import simplices
+from probclust.models import simplices
 from probclust.models.blend.emissions import Emission
 from probclust.models.blend.passes import Factors, Tokens, count_labels
 from probclust.models.blend.rows import tokens_of

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from probclust.data.blocks import pick
 from probclust.data.tiles import Shards, Tiles
-from probclust.models.blend import simplices
+from probclust.models import simplices
 from probclust.models.blend.passes import FIRST_NORMALISER, Factors, Tokens, count_labels
 from probclust.runtime import checkpoint, compiled, parallel_map
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float
 
 from probclust.data.table import Table
@@ -17,13 +16,14 @@ from probclust.data.tiles import Shards, Tiles
 from probclust.errors import InputError
 from probclust.geometry.seeding import kmeans_plus_plus, refine
 from probclust.geometry.spaces import embed
-from probclust.models.blend import simplices
-from probclust.models.blend.emissions import Emission, Simplices
+from probclust.models import simplices
+from probclust.models.blend.emissions import Simplices
 from probclust.models.blend.passes import FIRST_NORMALISER, Factors, count_labels
 from probclust.models.blend.posterior import PROPORTIONS, BlendPosterior
 from probclust.models.blend.rows import precision_for, row_factors, settle
 from probclust.models.blend.vocabularies import Vocabulary
 from probclust.models.coupled import Coupled, Estimate, Named, Rule, Smooth, Start
+from probclust.models.emissions import Emission
 from probclust.runtime import checkpoint, compiled, parallel_map
 
 _ALPHA_RANGE = 1e-3, 1e3

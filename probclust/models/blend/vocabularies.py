@@ -21,10 +21,9 @@ from probclust.families.clusters import Clusters, draw_levels
 from probclust.families.columns import Columns
 from probclust.families.multinomial import Multinomial
 from probclust.families.special import namespace
+from probclust.models.coupled import MOST_CELLS
 
 Params = Mapping[str, np.ndarray]
-MOST_CELLS = 2**28
-"""Of any one table that has a number for each cluster."""
 
 
 @dataclass(frozen=True, eq=False)

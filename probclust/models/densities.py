@@ -1,4 +1,4 @@
-"""The emission of any family whose cells are independent. Given the labels, each cluster moves by itself."""
+"""The emission of any family, for cells or for whole rows. Given the labels, each cluster moves by itself."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,11 +12,11 @@ from jaxtyping import Array, Float
 from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.families.base import reported
-from probclust.families.cells import log_cells, of_rows
+from probclust.families.cells import log_cells
 from probclust.families.density import Density
 from probclust.families.likelihood import over_clusters
 from probclust.geometry.spaces import within_cluster_variance
-from probclust.models.blend.emissions import Emission, Logs
+from probclust.models.emissions import Emission, Logs
 from probclust.runtime import compiled, pytree, static
 
 _NODE_PAIRS = 4
@@ -38,27 +38,33 @@ class Densities(Emission):
     covariates: Any
     prior_spread: Float[Array, " size"]
     density: Density = static()
+    whole_rows: bool = static()
 
     @staticmethod
-    def of(family: Any, table: Table, k: int) -> "Densities":
+    def of(family: Any, table: Table, k: int, whole_rows: bool = False) -> "Densities":
         adapted = family.adapt(table, lambda part: within_cluster_variance(part, k))
         density = Density(adapted, table, with_prior=True)
+        density = density.reading(table) if whole_rows else density
         if adapted.always_shared or not density.size:
             raise InputError(
-                f"in a mixed membership model each cluster needs parameters of its own, but {family} has none, or tied ones"
-            )
-        with density.blaming("likelihood"):
-            jax.eval_shape(
-                lambda row, own: log_cells(density.distribution(density.typical, own), row), *density.example
+                f"in this model each cluster needs parameters of its own, but {family} has none, or tied ones"
             )
         rows, covariates = jax.device_put((table.values.astype(np.float64), table.covariates))
-        return Densities(rows, covariates, jax.device_put(density.spread), density)
+        emission = Densities(rows, covariates, jax.device_put(density.spread), density, whole_rows)
+        with density.blaming("likelihood"):
+            jax.eval_shape(emission._of_row, density.typical, *density.example)
+        return emission
+
+    def _of_row(self, values: Any, row: Array, covariates: Any) -> Array:
+        if self.whole_rows:
+            return self.density.log_likelihood(values, row, covariates)[None]
+        return log_cells(self.density.distribution(values, covariates), row)
 
     def _by_cluster(self, counts: Array) -> Float[Array, "k rows d"]:
-        return counts.T.reshape(-1, *self.rows.shape).astype(np.float64)
+        return counts.T.reshape(counts.shape[1], len(self.rows), -1).astype(np.float64)
 
     def _cells(self, free: Array) -> Float[Array, "rows d"]:
-        return of_rows(self.density, self.density.constrain(free), self.rows, self.covariates)
+        return jax.vmap(self._of_row, (None, 0, 0))(self.density.constrain(free), self.rows, self.covariates)
 
     def _log_prior(self, free: Array) -> Array:
         prior, jacobian = self.density.log_priors(free, self.density.constrain(free))
@@ -71,7 +77,7 @@ class Densities(Emission):
         """The diagonal, which is exact for a parameter of one column."""
 
         def of_row(free: Array, row: Array, covariates: Any, roots: Array) -> Array:
-            cells = log_cells(self.density.distribution(self.density.constrain(free), covariates), row)
+            cells = self._of_row(self.density.constrain(free), row, covariates)
             return jnp.where(roots > 0, roots * cells, 0).sum()
 
         slopes = jax.vmap(jax.grad(of_row), (None, 0, 0, 0))(
@@ -124,7 +130,7 @@ class Densities(Emission):
         return Normal(mean, 0 * mean, np.ones(len(mean))), steps  # type: ignore[arg-type]
 
     def update(
-        self, rule: str, counts: Array, own: Normal, active: Array, learning: Any
+        self, rule: str, counts: Array, own: Normal, active: Any, learning: Any
     ) -> tuple[Normal, Logs, Any]:
         def of_cluster(own: Normal, weights: Array) -> tuple[Normal, Array, Array]:
             own = self._improve(rule == "expect", own, weights)

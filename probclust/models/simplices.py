@@ -64,7 +64,7 @@ def tables(counts: Array, prior: Any, variances: Array | None = None) -> Array:
     """
     counts, prior = counts + _STILL**2, jnp.maximum(prior, _STILL).astype(counts.dtype)
     if variances is None:
-        some, spread = -jnp.expm1(-counts), 0.0
+        some, spread = -jnp.expm1(-counts), jnp.zeros((), counts.dtype)
     else:
         excess = jnp.maximum(variances / counts - 1, -0.9999)
         excess = jnp.where(jnp.abs(excess) < 1e-4, 1e-4, excess)

@@ -1,0 +1,1 @@
+"""Block models: a label for each node, or for each end of a link."""
