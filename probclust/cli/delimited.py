@@ -1,7 +1,7 @@
 """Reads CSV and TSV text into cells. Every line becomes a row, a note or an error."""
 
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, islice
 
 import numpy as np
@@ -24,11 +24,12 @@ HEAD_LINES = 200
 BATCH_CELLS = 50_000
 
 
-def read_delimited(lines: Iterator[str], options: ReadOptions) -> Table:
+def read_delimited(lines: Iterator[str], options: ReadOptions, noted: Collection[int] = ()) -> Table:
+    """`noted` are the lines that the caller has emptied, and reports itself."""
     skipped: list[int] = []
     if options.skip:
-        lines = _blank_out(lines, options, skipped)
-    head = list(islice(lines, HEAD_LINES + max(options.header_line or 0, 0)))
+        lines = blank_out(lines, options, skipped)
+    head = list(islice(lines, HEAD_LINES + len(noted) + max(options.header_line or 0, 0)))
     separator = options.separator or find_separator(head, options)
     padded = has_padded_quotes(head, separator)
     records = split_records(chain(head, lines), separator, padded)
@@ -54,14 +55,14 @@ def read_delimited(lines: Iterator[str], options: ReadOptions) -> Table:
     rows.extend(record for record in records if record.line >= start)
     if skipped:
         notes.append(f"Left out {list_places('line', skipped)}, as asked.")
-    if empty := sorted(set(rows.empty_lines) - set(skipped)):
+    if empty := sorted(set(rows.empty_lines) - {*skipped, *noted}):
         notes.append(f"Left out {counted(len(empty), 'empty line')} ({list_places('line', empty)}).")
     if rows.multiline:
         notes.append(f"A quoted cell runs over several lines from {list_places('line', rows.multiline)}.")
     return Table(rows.cells(), np.asarray(rows.lines), separator, tuple(notes))
 
 
-def _blank_out(lines: Iterator[str], options: ReadOptions, skipped: list[int]) -> Iterator[str]:
+def blank_out(lines: Iterator[str], options: ReadOptions, skipped: list[int]) -> Iterator[str]:
     """Empties the skipped lines before parsing, so they may hold anything and the rest keep their numbers."""
     for number, line in enumerate(lines, 1):
         if options.skips(number):

@@ -40,7 +40,7 @@ def add_shared_options(parser: argparse.ArgumentParser, columns_help: str) -> No
     group = parser.add_argument_group("reading the file")
     add = group.add_argument
     add("--columns", type=name_list, metavar="A,B", help=columns_help)
-    add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, '.' or ','")
+    add_decimal_option(group)
     add("--missing", type=name_list, metavar="A,B", help="further texts that mean an empty cell")
     add("--not-missing", type=name_list, metavar="A,B", help="texts such as NA that are a category's level")
     add("--keep-totals", action="store_true", help="use a row even if it looks like a total")
@@ -50,6 +50,10 @@ def add_shared_options(parser: argparse.ArgumentParser, columns_help: str) -> No
 def add_output_options(parser: argparse.ArgumentParser, content: str) -> None:
     parser.add_argument("--out", type=Path, help=f"write {content} to a .csv, .tsv or .parquet file")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def add_decimal_option(group: "argparse._ArgumentGroup") -> None:
+    group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, '.' or ','")
 
 
 def add_layout_options(group: "argparse._ArgumentGroup") -> None:

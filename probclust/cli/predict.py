@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from probclust.cli.options import ReadOptions, add_shared_options
+from probclust.errors import InputError
 
 
 def add_command(commands: "argparse._SubParsersAction") -> None:
@@ -24,10 +25,16 @@ def run(arguments: argparse.Namespace) -> str:
     from probclust.cli.reading import read_table
     from probclust.cli.report import PredictReport
     from probclust.cli.writing import RowsFile, check_destinations, write_together
+    from probclust.results.network_fit import NetworkFit
 
     options = ReadOptions.from_arguments(arguments)
     check_destinations({"--out": arguments.out}, arguments.file, arguments.model)
     fit = pc.load(arguments.model)
+    if isinstance(fit, NetworkFit):
+        raise InputError(
+            f"{arguments.model} is a block model of a network, and predict assigns the rows of a table. "
+            "For the nodes' blocks, run probclust blocks with --out"
+        )
     table = read_table(arguments.file, options)
     rows = match_rows(fit, table, options)
     results = rows.score(fit)

@@ -1,6 +1,7 @@
 """Opens a CSV, TSV or Parquet file as a table."""
 
 import codecs
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -18,22 +19,24 @@ UNREAD_SUFFIXES = {
     **dict.fromkeys((".gz", ".bz2", ".xz", ".zst", ".zip"), "compressed. Unpack it first"),
 }
 
+TextParser = Callable[[Iterator[str], ReadOptions], Table]
 
-def read_table(path: Path, options: ReadOptions) -> Table:
+
+def read_table(path: Path, options: ReadOptions, parse: TextParser = read_delimited) -> Table:
     suffix = path.suffix.lower()
     if suffix in UNREAD_SUFFIXES:
         raise InputError(f"{path} is {UNREAD_SUFFIXES[suffix]}")
-    table = _read_parquet(path, options) if suffix in PARQUET_SUFFIXES else _read_text(path, options)
+    table = _read_parquet(path, options) if suffix in PARQUET_SUFFIXES else _read_text(path, options, parse)
     if not len(table.places):
         raise InputError(f"{path} has no rows of data")
     return table
 
 
-def _read_text(path: Path, options: ReadOptions) -> Table:
+def _read_text(path: Path, options: ReadOptions, parse: TextParser) -> Table:
     encoding = "utf-8-sig" if codecs.lookup(options.encoding).name == "utf-8" else options.encoding
     try:
         with path.open(encoding=encoding, newline="") as lines:
-            return read_delimited(lines, options)
+            return parse(lines, options)
     except UnicodeError:
         raise InputError(
             f"{path} is not {options.encoding} text. Name its encoding, such as --encoding cp1252 "

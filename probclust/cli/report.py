@@ -57,7 +57,8 @@ class Report(ABC):
             *self.lines(),
         ]
         if self.out:
-            lines += ["", f"Wrote {rows} to {self.out.path}, adding {', '.join(self.out.added)}."]
+            written = counted(len(self.out.table.places), "row")
+            lines += ["", f"Wrote {written} to {self.out.path}, adding {', '.join(self.out.added)}."]
         return "\n".join(lines)
 
     def as_json(self) -> str:

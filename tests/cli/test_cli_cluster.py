@@ -177,7 +177,7 @@ def manual_examples():
 
 
 def test_the_manual_s_examples_run_in_order(penguins, run):
-    commands = [shlex.split(example) for example in manual_examples() if " topics " not in example]
+    commands = [shlex.split(line) for line in manual_examples() if not re.search(" (topics|blocks) ", line)]
     assert {tuple(command[:2]) for command in commands} == {
         ("probclust", "cluster"),
         ("probclust", "predict"),
