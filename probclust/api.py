@@ -52,7 +52,7 @@ def fit(
         model: such as `GMM(3)` or `KMeans(3)`.
         data: rows x columns, as an array, a sparse matrix, or a pandas or polars frame; or a graph. It is
             copied.
-        engine: by default `EM()`; `Gibbs()` for a `DirichletProcess`; `BP()` where labels depend on each other.
+        engine: by default `EM()`; `Gibbs()` for a `DirichletProcess`; `BP()` for topics and networks.
         seed: an int or a JAX key. One seed gives one result, on one machine and version.
         init: a label for each row, rows x k responsibilities, k x columns centres, or an earlier `Fit`.
             It means one run, which begins with the parameter step.

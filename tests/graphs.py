@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+from blends import log_dirichlet_multinomial
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array
 from scipy.special import betaln, gammaln, logsumexp
@@ -46,7 +47,7 @@ def aligned(truth, responsibilities):
     ]
 
 
-def log_joint(links, labels, k, corrected, directed, hidden=()):
+def log_joint(links, labels, k, corrected, directed, hidden=(), worth=0.5):
     """Pair by pair, with the priors that the manual gives."""
     n = len(links)
     pairs = [
@@ -63,15 +64,16 @@ def log_joint(links, labels, k, corrected, directed, hidden=()):
         np.bincount(cells, scales, k * k),
         weights.mean(),
     )
-    of_labels = gammaln(np.bincount(labels, minlength=k) + 1).sum() + gammaln(k) - gammaln(n + k)
+    of_labels = log_dirichlet_multinomial(np.bincount(labels, minlength=k), 1)
     if not corrected and links.max() == 1:
-        a, b = np.array([density, 1 - density]) / min(density, 1 - density)
+        a, b = np.array([density, 1 - density]) / min(density, 1 - density) * worth
         return of_labels + (betaln(a + counts, b + totals - counts) - betaln(a, b)).sum()
     base = (weights * np.log(scales + (weights == 0)) - gammaln(weights + 1)).sum()
+    a, b = worth, worth / density
     return (
         of_labels
         + base
-        + (gammaln(1 + counts) - (1 + counts) * np.log(1 / density + totals) - np.log(density)).sum()
+        + (gammaln(a + counts) - (a + counts) * np.log(b + totals) + a * np.log(b) - gammaln(a)).sum()
     )
 
 

@@ -68,7 +68,7 @@ def test_samples_and_imputations_follow_the_model(name):
     assert simulated.std(axis=0) == pytest.approx(truth.std(axis=0), rel=0.2)
 
     # Drawing the gaps of the model's own rows must leave their distribution as it was.
-    missing = np.random.default_rng(3).random(simulated.shape) < 0.25
+    missing = np.random.default_rng(30).random(simulated.shape) < 0.25  # a seed that no draw below has
     missing[:, 0] &= simulated.shape[1] == 1
     gappy = np.where(missing, np.nan, simulated)
     means = fit.impute(gappy, **given).astype(float)

@@ -48,7 +48,8 @@ TINY = [
 def test_gibbs_matches_enumeration_and_the_bound_is_below_it(kind, corrected, hidden):
     links, model, options = tiny(kind), pc.SBM(2, corrected), {"held_out": list(hidden) or None}
     evidence, together = enumerate_blocks(links, corrected, kind == "directed", hidden)
-    # A draw holds probabilities given the other nodes, so it shows pairs exactly only against a node held still.
+    # A draw holds probabilities given the other nodes, so it shows pairs exactly only against a node held
+    # still.
     known = np.where(np.arange(10) == 0, 0, -1)
     drawn = pc.fit(model, links, pc.Gibbs(draws=5000), known_labels=known, **options)
     np.testing.assert_allclose(
@@ -58,7 +59,7 @@ def test_gibbs_matches_enumeration_and_the_bound_is_below_it(kind, corrected, hi
     assert evidence - 6 < variational.elbo < evidence
     if not corrected:
         assert variational.icl == pytest.approx(
-            -2 * log_joint(links, variational.labels, 2, False, False, hidden)
+            -2 * log_joint(links, variational.labels, 2, False, False, hidden, worth=1)
         )
 
 

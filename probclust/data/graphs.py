@@ -57,7 +57,8 @@ def read_graph(
         matrix.data[:] = 1
     elif weighted and (fraction := matrix.data % 1 > 0).any():
         raise InputError(
-            f"{_name_link(graph._replace(matrix=matrix), int(fraction.argmax()))}: weights must be counts. Round them, or pass weighted=False"
+            f"{_name_link(graph._replace(matrix=matrix), int(fraction.argmax()))}: weights must be "
+            "counts. Round them, or pass weighted=False"
         )
     return graph._replace(matrix=matrix)
 
@@ -188,7 +189,8 @@ def _from_edges(frame: Any, names: tuple[Any, ...], bipartite: bool, others: Any
             raise InputError(f"row {frame.index[end.isna().argmax()]!r} of the edge list has no {name!r}")
     if not bipartite and len({pd.api.types.is_numeric_dtype(end) for end in ends}) > 1:
         raise InputError(
-            f"only one of {names[0]!r} and {names[1]!r} holds numbers: give them one type, or pass bipartite=True"
+            f"only one of {names[0]!r} and {names[1]!r} holds numbers: give them one type, or "
+            "pass bipartite=True"
         )
     weights = np.ones(len(frame))
     if len(names) > 2:
@@ -227,7 +229,7 @@ def read_pairs(name: str, pairs: Any, rows: Any, columns: Any) -> np.ndarray:
     elif isinstance(pairs, np.ndarray):
         ends = list(pairs.T) if pairs.ndim == 2 else []
     else:
-        listed = list(pairs) if hasattr(pairs, "__iter__") else [None]
+        listed: list[Any] = list(pairs) if hasattr(pairs, "__iter__") else [None]
         whole = all(isinstance(pair, tuple | list | np.ndarray) and len(pair) == 2 for pair in listed)
         ends = [[pair[end] for pair in listed] for end in (0, 1) if whole]
     if len(ends) != 2:

@@ -34,7 +34,7 @@ def _orthonormal(vectors: np.ndarray) -> np.ndarray:
 def spectrum(matrix: Any, count: int) -> tuple[np.ndarray, Float[np.ndarray, "nodes count"]]:
     """Roughly the largest eigenvalues, in falling order, of a symmetric matrix with none below -1.
 
-    It is subspace iteration with Chebyshev filters (Zhou and Saad 2007), whose cost does not depend on the gaps.
+    It is subspace iteration with Chebyshev filters (Zhou and Saad 2007), whose cost is the same at any gap.
     """
     if matrix.shape[0] <= max(_DENSE_UP_TO, count):
         values, vectors = np.linalg.eigh(matrix.toarray().astype(np.float64))

@@ -142,7 +142,7 @@ class Sampler(Engine):
         pass_cost: float,
         problem: Problem,
     ) -> Draws:
-        """A chain from each state, aligned so that what the `probe` sees of a draw agrees with the `pivot`."""
+        """A chain from each state, aligned so that what `probe` sees of a draw agrees with the `pivot`."""
         k, roles, cost = int(structure.k), structure.roles, kernel.passes * pass_cost
         arguments = jax.device_put((kernel, blocks, probe))
         length = self.draws or 1000 * int(

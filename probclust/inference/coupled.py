@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,8 @@ _MOST_MOMENTUM = 0.9
 _LEAST_ITERATIONS = 9
 _SEARCH_COST = 4e10  # by default, starts and their variations get about a second of one core each
 _TYPICAL_RUN = 60
-_LONGEST_SCREENING = 300
+_SCREENING = 24, 300  # iterations for all starts, and for those that may yet win
+_OPTIMISM, _MARGIN = 5, 20
 _MOST_STARTS = 20
 _LEARNING_SHARE = 0.25  # learning hyperparameters before the clusters have parted would keep them together
 _SCREENING_SHARE = 0.01
@@ -29,7 +30,8 @@ class Run(NamedTuple):
     state: State
     history: list[float]
     converged: bool = False
-    learning: bool = False
+    learning_from: int = 0
+    """The iteration at which hyperparameters began to move, if they have."""
 
     @property
     def objective(self) -> float:
@@ -59,23 +61,24 @@ class Ascent:
     reached: list[float] = field(default_factory=list)
 
     def _tolerance(self, objective: float, share: float = 0) -> float:
-        """By default a share of what the clusters have gained so far, which is smaller if sweeps are cheap."""
+        """By default a share of what the clusters have gained so far: a smaller one if sweeps are cheap."""
         n, gained = self.structure.n, abs(objective - self.structure.floor)
         own = (
             np.clip(self.structure.cost / 2.5e10, 1e-4, 0.025) * gained if self.tol is None else self.tol * n
         )
         return max(own, share * gained, _LEAST_GAIN * n * (self.tol is None))
 
-    def climb(self, run: Run, rule: Rule, share: float = 0) -> Run:
+    def climb(self, run: Run, rule: Rule, share: float = 0, rival: float = -np.inf) -> Run:
         """With Nesterov's momentum, which starts afresh when the objective falls.
 
-        Where the rule has a true objective, such a step is dropped as well.
+        Where the rule has a true objective, such a step is dropped as well. A run with no hope of reaching
+        its `rival` is left.
         """
-        state, history, learning, streak = run.state, list(run.history), run.learning, 0
-        plain, until = self.tol == 0 or rule.hard, 0
+        state, history, learning, streak = run.state, list(run.history), run.learning_from, 0
+        plain = self.tol == 0 or rule.hard
         while len(history) < self.max_iter:
             momentum = 0 if plain else min(max(streak - 1, 0) / (streak + 2), _MOST_MOMENTUM)
-            moved, objective = self.structure.sweep(state, rule, momentum, learning)
+            moved, objective = self.structure.sweep(state, rule, momentum, learning > 0)
             self.problem.progress.advance()
             fell = bool(history) and not objective >= history[-1]
             # Without a true objective a steady fall is no fault, but a turn is a sign of overshooting.
@@ -85,19 +88,23 @@ class Ascent:
                 continue
             if not np.isfinite(objective):
                 raise InputError(
-                    f"the objective of {self.problem.model} is not finite: some value is impossible in every cluster"
+                    f"the objective of {self.problem.model} is not finite: some value is impossible "
+                    "in every cluster"
                 )
             state = moved
             history.append(objective)
             to_come = gain_to_come(history)
+            if objective + _OPTIMISM * to_come + _MARGIN < rival:
+                break
             if rule == BELIEFS and not learning:
                 gained = objective - self.structure.floor
-                learning = to_come <= max(
-                    _LEARNING_SHARE * gained, -1e-4 * gained, _LEAST_GAIN * self.structure.n
-                )
-                streak *= not learning
-                until = len(history) + _LEAST_ITERATIONS
-            elif self.tol != 0 and to_come <= self._tolerance(objective, share) and len(history) >= until:
+                if to_come <= max(_LEARNING_SHARE * gained, -1e-4 * gained, _LEAST_GAIN * self.structure.n):
+                    learning, streak = len(history), 0
+            elif (
+                self.tol != 0
+                and to_come <= self._tolerance(objective, share)
+                and len(history) >= learning + _LEAST_ITERATIONS
+            ):
                 return Run(state, history, True, learning)
         return Run(state, history, False, learning)
 
@@ -119,28 +126,38 @@ class Ascent:
         count = 1 if structure.k == 1 else self.restarts or affordable
         if count == 1:
             return self._from(start(0))
-        screener = replace(self, tol=None, max_iter=min(self.max_iter, _LONGEST_SCREENING))
-        best = self._best(lambda number: screener._from(start(number), _SCREENING_SHARE), range(count))
+        best = self._race([partial(start, number) for number in range(count)], None)
         rng, left = np.random.default_rng([seed, count, 0]), max(count, affordable)
         while left > 0 and (varied := structure.variations(best.state, rng)[:left]):
-            rival = self._best(partial(screener._from, share=_SCREENING_SHARE, learnt=best.state), varied)
+            rival = self._race([lambda one=one: one for one in varied], best)  # type: ignore[misc]
             left -= len(varied)
-            if rival.objective <= best.objective + screener._tolerance(best.objective, _SCREENING_SHARE / 2):
+            if rival.objective <= best.objective + replace(self, tol=None)._tolerance(
+                best.objective, _SCREENING_SHARE / 2
+            ):
                 break
             best = rival
         self.reached[:] = [objective - best.objective for objective in self.reached]
         return self.climb(best._replace(history=[]) if self.tol == 0 else best, BELIEFS)
 
-    def _best(self, run: Callable[[Any], Run], starts: Any) -> Run:
-        """A few at a time, so that only a few states are held."""
-        best: list[Run] = []
-        step = 8 if _TYPICAL_RUN * self.structure.cost < _SEARCH_COST else 2
+    def _race(self, starts: list[Callable[[], Start]], leader: Run | None) -> Run:
+        """The best of the `leader` and the starts, which run a few at a time so that few states are held."""
+        heats, finals = (replace(self, tol=None, max_iter=min(self.max_iter, most)) for most in _SCREENING)
+        learnt, step = leader and leader.state, 8 if _TYPICAL_RUN * self.structure.cost < _SEARCH_COST else 2
+
+        def finish(rival: float, run: Run) -> Run:
+            return run if run.converged else finals.climb(run, BELIEFS, _SCREENING_SHARE, rival)
+
         for first in range(0, len(starts), step):
-            runs = parallel_map(run, starts[first : first + step])
-            self.reached += [one.objective for one in runs]
-            best = [max(best + runs, key=lambda one: one.objective)]
+            runs = parallel_map(
+                lambda start: heats._from(start(), _SCREENING_SHARE, learnt), starts[first : first + step]
+            )
+            rival = max((run.objective for run in (*runs, leader) if run and run.converged), default=-np.inf)
+            runs = parallel_map(partial(finish, rival), runs)
+            self.reached += [run.objective for run in runs]
+            leader = max((run for run in (leader, *runs) if run), key=lambda run: run.objective)
             del runs
-        return best[0]
+        assert leader is not None
+        return leader
 
     def start(self) -> State:
         """A state for other rules: the search's, or the user's `init` with hyperparameters learnt from it."""

@@ -1,4 +1,4 @@
-"""The clusters' side of a coupled model: from the counts of the labels to what each word, cell or row says."""
+"""The clusters' side of a coupled model: from the labels' counts to what each word, cell or row says."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -22,7 +22,7 @@ class Emission(ABC):
 
     @abstractmethod
     def update(self, rule: str, counts: Array, own: Own, active: Any, learning: Any) -> tuple[Own, Any, Any]:
-        """The parameter step: with `Logs`, or `Factors` as they are to be used, and a term of the objective."""
+        """The parameter step: with `Logs`, or `Factors` ready for use, and a term of the objective."""
 
     @abstractmethod
     def estimate(self, rule: str, counts: np.ndarray, own: Own) -> dict[str, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Parameter rules for counts under Dirichlet priors. The simplex is axis 1, and a prior of 0 means no such level."""
+"""Parameter rules for counts under Dirichlet priors. The simplex is axis 1; a prior of 0 is no level."""
 
 from typing import Any
 
@@ -87,7 +87,7 @@ def exposure(totals: Array, prior_total: Any) -> Array:
 
 
 def better_prior(prior: Any, tables: Any, exposure: Any, free: Any) -> Any:
-    """Minka's step, lengthened for a strong prior, about which each of the `free` numbers says only so much."""
+    """Minka's step, lengthened for a strong prior, about which each of the `free` numbers says little."""
     xp = namespace(prior, tables)
     length = xp.maximum(tables / (free + _STILL), 1)
     return prior * xp.exp(
@@ -98,7 +98,7 @@ def better_prior(prior: Any, tables: Any, exposure: Any, free: Any) -> Any:
 def warped(free: Array, prior: Array) -> tuple[Array, Array]:
     """The logs of Gamma(prior) variables, and the log density of `free`.
 
-    Under a small prior such a log has a left tail a hundred times as long as its right one. The warp shortens it.
+    Under a small prior such a log's left tail is a hundred times its right one. The warp shortens it.
     """
     logs = free - jnp.exp(-free)
     density = jnp.where(prior > 0, prior * logs - jnp.exp(logs) + jax.nn.softplus(-free), -(free**2) / 2)

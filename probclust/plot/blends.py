@@ -55,7 +55,7 @@ def top_words(
 
 
 def proportions(fit: Fit, groups: Any = None, *, ax: Axes | None = None, seed: int = 0) -> Axes:
-    """A stacked bar for each row. Rows are sorted by `groups`, if given, and then by their largest cluster."""
+    """A stacked bar for each row. Rows are sorted by `groups`, if given, then by their largest cluster."""
     _require_fit(fit)
     shares = fit.responsibilities
     codes, names = np.zeros(len(shares), int), pd.Index([])

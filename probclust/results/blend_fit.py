@@ -36,7 +36,7 @@ _PROFILE_DRAWS, _PROFILE_CELLS = 2000, 2**24
 
 @dataclass(frozen=True, eq=False, repr=False)
 class BlendFit(CoupledFit):
-    """`responsibilities` are each row's proportions, and `weights` each cluster's share of the tokens or cells."""
+    """`responsibilities` are each row's proportions, and `weights` the shares of the tokens or cells."""
 
     _settled: BlendModel
 
@@ -136,7 +136,7 @@ class BlendFit(CoupledFit):
 
     @cached_property
     def log_likelihood(self) -> float:
-        """A lower bound, at `params`, with the proportions integrated out. Under `LDA`, of the tokens in order."""
+        """A lower bound, at `params`, with the proportions integrated out. Tokens count as ordered."""
         return float(self._table.weights @ self._bounds)
 
     @cached_property
@@ -208,7 +208,7 @@ class BlendFit(CoupledFit):
     ) -> "pd.DataFrame":
         """The mean, SD and central interval of each proportion of the fitted rows, or of `new` ones.
 
-        They are by Gibbs sampling, with the clusters held at `params` unless the fit is by MCMC and kept them.
+        They are by Gibbs sampling with the clusters held at `params`, unless an MCMC fit kept them.
         """
         import pandas as pd
         from scipy.stats import beta
@@ -256,7 +256,7 @@ class BlendFit(CoupledFit):
         return self._table.sparse
 
     def impute(self, new: Any = None, *, covariates: Any = None) -> Any:
-        """The data, or `new` rows, with each gap's conditional mean, or for a category its likeliest level."""
+        """The data, or `new` rows, with each gap's conditional mean, or a category's likeliest level."""
         table = self._rows("impute", new, covariates)
         if table.sparse:
             raise InputError("a sparse matrix has no gaps to impute")
@@ -281,7 +281,7 @@ class BlendFit(CoupledFit):
 
         Args:
             names: one for each column, if the data had none.
-            by: "relevance" prefers words that are rare in the other topics, the more so the lower the `weight`.
+            by: "relevance" prefers words that are rare in other topics, more so at a lower `weight`.
         """
         if by not in ("probability", "relevance") or non_negative("weight", weight) > 1:
             raise InputError(
@@ -293,7 +293,7 @@ class BlendFit(CoupledFit):
         return report.top_columns(self, whole_number("n", n), names, scores)
 
     def coherence(self, n: int = 10, reference: Any = None) -> np.ndarray:
-        """The NPMI of each topic's `n` top words, from -1 to 1, in the fitted documents or in `reference` ones."""
+        """The NPMI, from -1 to 1, of each topic's `n` top words in the fitted or `reference` documents."""
         own, table = self._topics("coherence"), self._rows("coherence", reference, None)
         self._settled.require_support(table)
         if not (documents := self._vocabulary.tokens(table)).nnz:
@@ -303,7 +303,8 @@ class BlendFit(CoupledFit):
     def stability(self, runs: int = 4, *, across: str = "seeds", seed: Any = 0) -> "pd.DataFrame":
         """How alike each cluster is to its match in `runs` fits from other seeds, or in each of the "chains".
 
-        Likeness is the cosine of two topics, each less the mean topic; for other families, the correlation of the rows' proportions.
+        Likeness is the cosine of two topics, each less the mean topic; for other families, the correlation
+        of the rows' proportions.
         """
         import pandas as pd
 

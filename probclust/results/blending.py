@@ -74,7 +74,7 @@ class Rows:
         return self._shards.join(scores) + self.matrix @ self.peaks
 
     def completion(self, seed: int) -> np.ndarray:
-        """Each row's log probability, with each random half of its tokens scored by the other's proportions."""
+        """Each row's log probability: each random half of its tokens is scored by the other's proportions."""
         from scipy.sparse import vstack
 
         first = self.matrix.copy()

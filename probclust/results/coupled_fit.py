@@ -103,7 +103,8 @@ class CoupledFit(Fit):
         self._data("this", ": ask for it before saving")
         assert self._solution.source is not None and self._solution.order is not None
         with scope(), Progress(None, "draws") as bar:
-            draws = run_chains(_SHORT_CHAINS, sweeps_from, *self._solution.source, self._problem(0, bar))
+            structure, state = self._solution.source
+            draws = run_chains(_SHORT_CHAINS, sweeps_from, structure, state, self._problem(0, bar))
         return draws.reordered(self._solution.order)
 
     @property

@@ -26,7 +26,7 @@ class Linker:
     mixed: bool
 
     def propensities(self, end: int, rng: np.random.Generator | None = None) -> np.ndarray:
-        """The mean or a draw, under a Gamma prior about the block's degree. A node with no links may yet get one."""
+        """The mean or a draw, under a Gamma prior at the block's degree. An isolated node may yet link."""
         shares = self.shares[end]
         if self.degrees is None:
             return np.ones(len(shares))
@@ -68,7 +68,7 @@ class Linker:
         return replace(self, shares=taken(self.shares), degrees=taken(self.degrees))
 
     def simulate(self, rng: np.random.Generator) -> Any:
-        """A CSR matrix, in time that follows its links: their number between two blocks, and then their ends."""
+        """A CSR matrix, in time that follows its links: their number between blocks, then their ends."""
         from scipy.sparse import csr_array
 
         members = [own if self.mixed else np.eye(own.shape[1])[draw_levels(own, rng)] for own in self.shares]

@@ -311,7 +311,7 @@ class NetworkFit(CoupledFit):
         return linker.simulate(rng).astype(np.int64)
 
     def predict_proba(self, new: Any) -> np.ndarray:
-        """The responsibilities of new nodes, from a matrix of their links to the fitted ones, or to the columns."""
+        """The responsibilities of new nodes, from a matrix of their links to the fitted nodes or columns."""
         if self._mixed:
             raise NotAvailableError("MMSB gives proportions only to the nodes that it was fitted on")
         if hasattr(new, "columns") and self._table.index is not None:
@@ -322,7 +322,8 @@ class NetworkFit(CoupledFit):
         ).matrix
         if links.shape[1] != self._table.n_columns:
             raise InputError(
-                f"new must have a column for each of the {self._table.n_columns} fitted nodes, not {links.shape[1]}"
+                f"new must have a column for each of the {self._table.n_columns} fitted nodes, not "
+                f"{links.shape[1]}"
             )
         linker = self._linker
         rates = linker.shares[1] @ linker.affinity.T
@@ -359,7 +360,8 @@ class NetworkFit(CoupledFit):
         else:
             scores += [f"log-likelihood at least {self.log_likelihood:.2f}", f"ICL {self.icl:.2f}"]
         lines = [
-            f"{self.model} on {nodes} with {count(facts['links'], self.kind + ' link')}{weight}, by {self.estimator}",
+            f"{self.model} on {nodes} with {count(facts['links'], self.kind + ' link')}{weight}, by "
+            f"{self.estimator}",
             ", ".join([*scores, f"relative entropy {self.relative_entropy:.3f}"]),
             summary.describe_run(self),
             *[f"Set aside {count(facts['loops'], 'self-loop')}"] * bool(facts["loops"]),

@@ -186,7 +186,8 @@ def top_columns(fit: "Fit", n: int, names: Any, scores: np.ndarray | None = None
     ranked = (params.get(name) for name in ("topics", "probabilities", "probability", "direction", "rate"))
     if (values := next((own for own in ranked if own is not None and own.shape == shape), None)) is None:
         raise InputError(
-            f"top ranks columns by their probability, rate or direction, which {fit.model} lacks: use profile()"
+            f"top ranks columns by their probability, rate or direction, which {fit.model} "
+            "lacks: use profile()"
         )
     if isinstance(names, Mapping):  # a vectoriser's vocabulary, from a word to its column, or the reverse
         by_column = (

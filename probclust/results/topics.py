@@ -16,7 +16,7 @@ def relevance(topics: Topics, weights: np.ndarray, weight: float) -> Topics:
 
 
 def npmi(topics: Topics, documents: Any, weights: np.ndarray, n: int) -> Float[np.ndarray, " k"]:
-    """The mean normalised pointwise mutual information of each topic's top words, by their sharing a document."""
+    """The mean normalised pointwise mutual information of each topic's top words, over documents."""
     present, (first, second) = (
         (documents > 0).astype(np.float64).tocsc(),
         np.triu_indices(min(n, topics.shape[1]), 1),

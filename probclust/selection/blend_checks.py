@@ -166,7 +166,8 @@ class Replicator:
         self.fit, self.seed, table = fit, seed, fit._data("a predictive check")
         if (table.weights != 1).any():
             raise InputError(
-                "a predictive check of a mixed membership model needs rows that each occur once, with no weights"
+                "a predictive check of a mixed membership model needs rows that each occur once, "
+                "with no weights"
             )
         estimate = fit.params | {PROPORTIONS: fit._solution.responsibilities.T}
         self.draws = (

@@ -41,7 +41,7 @@ def _without(fit: Fit, frequencies: np.ndarray, seed: int) -> np.ndarray:
 
 
 def _of_links(fit: NetworkFit, folds: int, seed: int) -> Pointwise:
-    """Each unit of weight goes to a fold. The rest of a Poisson graph is one too, so no pair has to be sampled."""
+    """Each unit of weight goes to a fold. The rest of a Poisson graph is one too, so no pair is sampled."""
     from scipy.sparse import csr_array
 
     table, network = fit._table, fit._network

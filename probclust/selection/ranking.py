@@ -104,7 +104,8 @@ def _require_alike(fits: Mapping[Hashable, Fit], criterion: Criterion) -> None:
     for (first_key, first), (key, fit) in itertools.pairwise(fits.items()):
         if difference := difference_between(first, fit):
             raise InputError(
-                f"fits {first_key!r} and {key!r} are to different data, or of unlike kinds ({difference}), so cannot be compared"
+                f"fits {first_key!r} and {key!r} are to different data, or of unlike kinds "
+                f"({difference}), so cannot be compared"
             )
         if criterion.name == "cv" and not same_rows(first, fit):
             raise InputError(

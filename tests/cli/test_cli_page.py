@@ -127,7 +127,11 @@ def test_a_part_that_cannot_be_made_is_explained(page_of, monkeypatch):
     def refuse(*_, **__):
         raise pc.InputError("<most> refits collapsed")
 
-    for name in ("probclust.Fit.profile", "probclust.ppc", "probclust.plot.clusters"):
+    for name in (
+        "probclust.results.mixture_fit.MixtureFit.profile",
+        "probclust.ppc",
+        "probclust.plot.clusters",
+    ):
         monkeypatch.setattr(name, refuse)
     page = page_of(blobs(), *TWO)
     reasons = [part(page, name).count("&lt;most&gt; refits collapsed") for name in SECTIONS]

@@ -23,7 +23,7 @@ class Simplices(Emission):
     """It keeps the concentration of its prior."""
 
     centre: Float[Array, "sections levels"]
-    """The prior over eta. Its mean over a section's levels is 1, and it is 0 for a level that does not exist."""
+    """The prior over eta. Its mean over a section's levels is 1, and it is 0 where there is no level."""
     eta: Any
     learnt: Any
     kind: type[Sections] = static()

@@ -66,7 +66,8 @@ class BlendModel(CoupledModel):
         given, centre = vocabulary.family.prior_concentration, vocabulary.exists(table)
         eta, first = self.eta or (None if given == 1 else given), _FIRST_ETA
         if eta is None and len(centre) > 1:
-            # A flat prior for each of many columns would push clusters apart, and proportions towards the middle.
+            # A flat prior for each of many columns would push clusters apart, and proportions towards the
+            # middle.
             pooled = (table.weights @ matrix).reshape(centre.shape) + centre / 2
             centre, first = (
                 pooled * (centre.sum(axis=1) / pooled.sum(axis=1))[:, None],
@@ -125,10 +126,10 @@ class MixedMembership(BlendModel):
     independent given their labels, so a full covariance becomes a diagonal one.
 
     Args:
-        alpha: the Dirichlet prior on each row's proportions: a number, or one for each cluster. By default it is
-            learnt.
-        eta: a symmetric Dirichlet prior for `Categorical`, `Binomial` and `Multinomial`. By default its strength
-            is learnt, and for the first two it is centred on each column's own shares.
+        alpha: the Dirichlet prior on each row's proportions: a number, or one for each cluster. By default
+            it is learnt.
+        eta: a symmetric Dirichlet prior for `Categorical`, `Binomial` and `Multinomial`. By default its
+            strength is learnt, and for the first two it is centred on each column's own shares.
     """
 
     family: Family
@@ -193,7 +194,8 @@ class LDA(BlendModel):
     def prepare(self, table: Table) -> Prepared:
         if any(coding.kind != "boolean" for coding in table.codings.values()):
             raise InputError(
-                f"LDA needs counts, but column {next(iter(table.codings))!r} holds no numbers: count the words "
+                f"LDA needs counts, but column {next(iter(table.codings))!r} holds no numbers: "
+                "count the words "
                 "first, with scikit-learn's CountVectorizer or `probclust topics`"
             )
         if table.n_columns < 2:

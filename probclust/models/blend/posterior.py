@@ -32,7 +32,7 @@ class Labelled(NamedTuple):
 
 @pytree
 class BlendPosterior(Conditionals):
-    """A row that occurs more than once has proportions for each occurrence, of which the first are reported."""
+    """A row that occurs more than once has proportions for each occurrence. The first are reported."""
 
     emission: Emission
     tokens: Tokens
@@ -57,7 +57,8 @@ class BlendPosterior(Conditionals):
         k, times = len(alpha), weights.astype(np.int64)
         if (times != weights).any() or times.sum() > max(_MOST_REPEATS, 4 * len(times)):
             raise InputError(
-                f"draws from a mixed membership model need whole frequencies that add up to at most {_MOST_REPEATS:,}, and no sampling_weights"
+                "draws from a mixed membership model need whole frequencies that add up to at most "
+                f"{_MOST_REPEATS:,}, and no sampling_weights"
             )
         rows, of_words = np.repeat(np.arange(len(times)), times), counts[1]
         matrix = matrix if len(rows) == len(times) else matrix[rows]

@@ -20,7 +20,7 @@ _SINGLE_FROM = 2**21  # entries x clusters
 
 
 def precision_for(matrix: Any, slots: int) -> Any:
-    """float32 where it saves time, unless a count is so large that adding a small part to it would be lost."""
+    """float32 where it saves time, unless a count is so large that a small part added to it would be lost."""
     small = matrix.nnz * slots < _SINGLE_FROM
     return (
         np.float64 if small or max(matrix.sum(axis=0).max(), matrix.sum(axis=1).max()) > 2**21 else np.float32
@@ -67,7 +67,7 @@ def _settle(rule: str, tiles: Tiles, table: Array, alpha: Array, state: Any) -> 
 def settle(
     rule: str, shards: Shards, table: Any, alpha: Any, starts: Any = None
 ) -> tuple[list[Any], list[Any]]:
-    """Each shard's expected counts, and its rows' objectives. By default, rows start from the prior's mean."""
+    """Each shard's expected counts, and its rows' objectives. By default rows start at the prior's mean."""
 
     def of_shard(position: int) -> tuple[Any, Any]:
         tiles = shards.tiles[position]

@@ -69,7 +69,7 @@ def _parameter_step(
 def _label_step(
     rule: Rule, for_alpha: bool, tiles: Tiles, local: Local, factors: Factors, alpha: Array, momentum: Any
 ) -> tuple[Local, Any, Array]:
-    """The rows' state, the words' counts, and the objective followed by any sums from which alpha is learnt."""
+    """The rows' state, the words' counts, and the objective followed by any sums to learn alpha from."""
     tried, omitting = simplices.ahead(local.counts, local.before, momentum), rule.parameter == "omit"
     rows, terms = row_factors(rule.parameter, tiles, tried, alpha)
     new = count_labels(
@@ -146,7 +146,7 @@ class Blend(Coupled):
         return Start(0.95 * np.eye(self.k)[labels] + 0.05 * shares)
 
     def variations(self, state: State, rng: np.random.Generator) -> list[Start]:
-        """Two clusters that share their rows are merged, or the smallest is dropped; and a large one is split."""
+        """A large cluster is split, and two that share their rows merge or the smallest is dropped."""
         shares = self._shares(state)
         sizes = (self.weights * self.lengths) @ shares
         deviations = shares - shares.mean(axis=0)

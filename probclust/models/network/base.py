@@ -79,7 +79,7 @@ class BlockStructure(Coupled):
             log_gamma(sizes + 1.0).sum()
             + (log_gamma(sides.sum(axis=1)) - log_gamma(sides @ (sizes + 1))).sum()
         )
-        return float(self.blocks.evidence(*self.tallies(labels)) + of_labels) + self.base
+        return float(self.blocks.evidence_of_labels(*self.tallies(labels)) + of_labels) + self.base
 
     # Starts
 
@@ -142,7 +142,7 @@ class BlockStructure(Coupled):
         return Start((1 - _DOUBT) * np.eye(self.k)[labels] + _DOUBT / self.k)
 
     def first_shares(self, start: Start) -> np.ndarray:
-        """Padded. A start for the rows of a bipartite graph gives the columns one by where their links lie."""
+        """Padded. A start for the rows of a bipartite graph gives the columns one by their links."""
         shares = start.shares
         if len(shares) < self.network.n_nodes:
             profiles = unit_rows(self.table.values.T @ shares)
@@ -156,7 +156,7 @@ class BlockStructure(Coupled):
         """Nodes x k."""
 
     def variations(self, state: State, rng: np.random.Generator) -> list[Start]:
-        """The merges that cost least, with the splits that gain most, by the probability of the hard labels."""
+        """The merges that cost least, with the splits that gain most, by the hard labels' probability."""
         labels, roles = self.shares(state).argmax(axis=1), self.roles
         links, pairs = self.tallies(labels)
         sizes, side_of = np.bincount(labels, minlength=self.k), np.repeat(np.arange(len(self.ks)), self.ks)

@@ -57,7 +57,7 @@ class Channels:
     def exchange(
         self, messages: Array, log_shares: Array, log_rates: Array, step: Array
     ) -> tuple[Array, Array, Array, Array]:
-        """The logs of the next messages, their sum at each node, the links between blocks, and the pairs' objective."""
+        """The next log messages, their sum by node, the links between blocks, and the pairs' objective."""
         dtype, slots = log_shares.dtype, len(log_rates)
         tiny = jnp.finfo(dtype).tiny
 

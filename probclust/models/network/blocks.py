@@ -14,6 +14,8 @@ from probclust.models.network.links import Network
 from probclust.models.simplices import digamma
 from probclust.runtime import pytree
 
+_PRIOR_LINKS = 0.5  # what the prior is worth. More would hold down the rates of dense blocks
+
 Pairs = Float[Array, "slots slots"]
 
 
@@ -29,7 +31,7 @@ class Blocks:
     """Its methods take NumPy or JAX arrays, but for `rates` and `draw`."""
 
     allowed: Bool[Array, "capacity slots"]
-    """A node may be in the blocks of its side, or in the one that it is known to be in. Padding is in none."""
+    """A node may be in the blocks of its side, or in its known one. Padding is in none."""
     sides: Float[Array, "sides slots"]
     exists: Pairs
     """1 for a pair of blocks that has a rate of its own."""
@@ -55,7 +57,7 @@ class Blocks:
             padded(network.propensities(corrected).T).T.copy(),
             np.float64(network.undirected),
             np.bool_(bernoulli),
-            chances / chances.min() if bernoulli else np.array([1, 1 / density]),
+            _PRIOR_LINKS * (chances / chances.min() if bernoulli else np.array([1, 1 / density])),
         )
         return Blocks(*fields)
 
@@ -86,11 +88,15 @@ class Blocks:
         )
 
     def evidence(self, links: Any, pairs: Any) -> Any:
-        """The log probability of the links given the labels, with the rates integrated out, but for a constant."""
+        """log p(links | labels), with the rates integrated out, but for a constant."""
         return (
             self.exists
             * (self._log_normaliser(*self._posterior(links, pairs)) - self._log_normaliser(*self.prior))
         ).sum()
+
+    def evidence_of_labels(self, links: Any, pairs: Any) -> Any:
+        """Under a prior worth a whole link. Less has a spike at 0, which makes one-node blocks cheap."""
+        return replace(self, prior=self.prior / _PRIOR_LINKS).evidence(links, pairs)
 
     def affinity(self, links: Any, pairs: Any) -> Any:
         """The posterior's mean."""

@@ -129,7 +129,7 @@ def _propagate(terms: Terms, channels: Channels, state: State) -> tuple[State, A
 def _ascend(rule: str, terms: Terms, links: Links, state: State, moving: Any) -> tuple[State, Array, Array]:
     """Mean field. All nodes move at once, which can lower the bound, so the step is halved while that helps.
 
-    Unless the parameters are `moving`, their statistics are kept. The last result is the bound without priors.
+    Unless the parameters are `moving`, their statistics are kept. Last comes the bound without priors.
     """
     before = state.shares, terms.flows(links, state.shares)
     tallied = jax.tree.map(lambda new, old: jnp.where(moving, new, old), terms.tallies(*before), state[1:4])

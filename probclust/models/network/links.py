@@ -51,7 +51,7 @@ def block_size(n_links: int, slots: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """In NumPy. An undirected link is listed once. The columns of a bipartite graph are nodes after the rows."""
+    """In NumPy. An undirected link is listed once. A bipartite graph's columns follow its rows."""
 
     sources: np.ndarray
     targets: np.ndarray

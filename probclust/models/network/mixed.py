@@ -1,7 +1,7 @@
 """The mixed membership block model, with work in proportion to the links.
 
-Each link picks a pair of blocks, and each of its ends a node from that block's own distribution over the nodes
-(Parkkinen et al. 2009). Given the number of links, that is the Poisson model of Ball, Karrer and Newman (2011)
+Each link picks a pair of blocks, and each of its ends a node from that block's distribution over the nodes
+(Parkkinen et al. 2009). Given the number of links, it is Ball, Karrer and Newman's (2011) Poisson model
 with a matrix of rates. A node's proportions are the shares of its ends in each block.
 """
 

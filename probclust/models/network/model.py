@@ -113,10 +113,10 @@ class BlockModel(CoupledModel):
 
 @dataclass(frozen=True, repr=False)
 class SBM(BlockModel):
-    """A stochastic block model: each node is in one of `k` blocks, which set how likely two nodes are to link.
+    """A stochastic block model: each node is in one of `k` blocks, which set the chances of its links.
 
-    The graph is an adjacency matrix, a NetworkX graph, or a frame of edges. A rectangular matrix is bipartite,
-    and then `k` may be a pair: for the rows and for the columns.
+    The graph is an adjacency matrix, a NetworkX graph, or a frame of edges. A rectangular matrix is
+    bipartite, and then `k` may be a pair: for the rows and for the columns.
 
     Args:
         degree_corrected: whether nodes of one block may differ in their degrees.
