@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from blends import planted_topics
+from graphs import dense_graph
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 from matplotlib.text import Text
@@ -366,3 +368,45 @@ def test_bad_input_is_named(call, message):
     with pytest.raises(pc.InputError, match=message):
         call()
     assert not pyplot.get_fignums()
+
+
+@pytest.fixture(scope="module")
+def topics():
+    return pc.fit(pc.LDA(4), planted_topics(0)[0])
+
+
+def test_top_words_are_as_long_as_they_are_probable(topics):
+    names = [*AWKWARD, *(f"w{number}" for number in range(198))]
+    ax, table = plot.top_words(topics, 3, names, topics=[2, 0]), topics.top(3, names).set_index("cluster")
+    expected = table.loc[[2, 0]]
+    widths = np.array([bar.get_width() for bar in ax.patches])
+    assert_allclose(widths / widths.max(), expected["value"] / expected["value"].max())
+    assert [word for word in words(ax) if word in names] == expected["name"].tolist()
+    assert set(AWKWARD) <= set(words(plot.top_words(topics, 200, names, topics=0)))
+    with pytest.raises(pc.InputError, match="from 0 to 3"):
+        plot.top_words(topics, topics=[4])
+
+
+def test_proportions_are_stacked_within_their_groups(topics):
+    groups = np.array(AWKWARD)[np.arange(300) % 2]
+    ax = plot.proportions(topics, groups)
+    heights = np.array([(data := band.get_data()).values - data.baseline for band in ax.patches]).T
+    for drawn, own in zip((heights[:150], heights[150:]), AWKWARD, strict=True):
+        assert_allclose(np.sort(drawn, 0), np.sort(topics.responsibilities[groups == own], 0), atol=1e-6)
+        assert (np.diff(drawn.argmax(axis=1)) >= 0).all()
+    assert set(AWKWARD) <= set(words(ax))
+    with pytest.raises(pc.InputError, match="each of the 300 rows"):
+        plot.proportions(topics, groups[1:])
+
+
+def test_network_plots_show_the_blocks(topics):
+    truth = np.random.default_rng(0).permutation(np.repeat([0, 1], [40, 20]))
+    links = dense_graph(np.random.default_rng(1), np.where(truth[:, None] == truth, 0.6, 0))
+    fit = pc.fit(pc.SBM(2), links)
+    image = plot.adjacency(fit).images[0].get_array()
+    assert image.sum() == links.sum() and not image[:40, 40:].any() and (image == image.T).all()
+    ax = plot.block_matrix(fit)
+    assert_allclose(ax.images[0].get_array(), fit.params["affinity"])
+    assert f"{fit.params['affinity'][0, 0]:.2g}" in words(ax)
+    with pytest.raises(pc.InputError, match="SBM or MMSB, not LDA"):
+        plot.adjacency(topics)

@@ -171,6 +171,20 @@ def test_format_version_1():
     assert posterior.log_density([0, 5]).tolist() == pytest.approx(expected["posterior_log_density"])
 
 
+@pytest.mark.quick
+def test_format_version_1_of_topics_and_networks():
+    """Nor must these."""
+    expected = json.loads(VERSION_1.with_name("version_1_coupled.json").read_text())
+    topics, blocks = (
+        pc.load(VERSION_1.with_name(f"version_1_{name}.probclust")) for name in ("topics", "blocks")
+    )
+    assert [topics.summary(), blocks.summary()] == expected["summaries"]
+    np.testing.assert_allclose(topics.predict_proba(expected["new"]), expected["proportions"], atol=2e-3)
+    assert topics.draws["topics"].mean() == pytest.approx(1 / len(expected["new"][0]))
+    np.testing.assert_allclose(blocks.link_probability(expected["pairs"]), expected["link_probability"])
+    np.testing.assert_allclose(blocks.intervals()["sd"], expected["sd"])
+
+
 def rewritten(path, change):
     with zipfile.ZipFile(VERSION_1) as old, zipfile.ZipFile(path, "w") as new:
         for name in old.namelist():

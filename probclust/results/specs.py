@@ -143,6 +143,8 @@ def with_code_of(saved: Any, given: Any) -> Any:
     """The saved model, with the user's own families taken from the `given` one."""
     if type(given).__name__ != type(saved).__name__ or given.most_clusters != saved.most_clusters:
         raise InputError(f"model is {given}, but the file holds a fit of {saved}")
+    if isinstance(saved, SBM) and saved.attributes is not None:
+        return replace(saved, attributes=_graft(saved.attributes, given.attributes))
     if not isinstance(saved, Mixture | DirichletProcess | MixedMembership):
         return saved
     if not isinstance(saved.family, tuple):
