@@ -54,8 +54,9 @@ def test_rare_distinct_rows_are_all_found():
 
 
 def test_hard_em_never_returns_empty_clusters():
+    assert pc.fit(pc.GMM(6), X, pc.EM(hard=True)).sizes.min() >= 3
     with pytest.raises(pc.InputError, match="empty cluster"):
-        pc.fit(pc.GMM(6), X, pc.EM(hard=True))
+        pc.fit(pc.GMM(4), X, pc.EM(hard=True), init=np.where(np.arange(N) < 3000, 3, TRUTH))
 
 
 def test_centres_in_a_frame_are_matched_by_name():

@@ -88,6 +88,7 @@ def test_an_external_mean_is_that_of_a_pure_member():
     order = matching(shares.T, fit.responsibilities.T)[0]
     table = fit.profile(pd.DataFrame({"age": shares @ [20, 40, 60]})).query("variable == 'age'")
     np.testing.assert_allclose(table["estimate"].to_numpy()[order], [20, 40, 60], atol=2.5)
+    np.testing.assert_allclose(fit.alpha, 0.3, atol=0.05)
 
 
 def counts_table(seed):

@@ -51,7 +51,10 @@ def test_gibbs_matches_enumeration_and_the_bound_is_below_it(kind, corrected, hi
     # A draw holds probabilities given the other nodes, so it shows pairs exactly only against a node held
     # still.
     known = np.where(np.arange(10) == 0, 0, -1)
-    drawn = pc.fit(model, links, pc.Gibbs(draws=5000), known_labels=known, **options)
+    draws = (
+        40_000 if kind == "weighted" else 5000
+    )  # strong links make the two labellings slow to trade places
+    drawn = pc.fit(model, links, pc.Gibbs(draws=draws), known_labels=known, **options)
     np.testing.assert_allclose(
         drawn.draws["responsibilities"][:, :, 0].mean(axis=(0, 1)), together[0], atol=0.04
     )

@@ -176,7 +176,7 @@ def test_the_profile_plot(fitted):
     fit, frame = fitted
     ax = pc.plot.profile(fit, ax=Figure().add_subplot())
     names = [label.get_text() for label in ax.get_yticklabels()]
-    assert names[:3] == ["spend", "plan = basic", "plan = plus"] and len(names) == 12
+    assert names[:3] == ["spend", "plan = basic", "plan = plus"] and len(names) == 11
     plan = ax.collections[3].get_offsets()[:, 0]
     assert np.asarray(plan) == pytest.approx(fit.params["probabilities"][:, 0, 0])
     ax = pc.plot.profile(

@@ -126,6 +126,10 @@ class Coupled(ABC):
             learning: whether hyperparameters move too.
         """
 
+    def corrected(self, state: State, key: Array) -> State | None:
+        """With hyperparameters that are better than belief propagation's, and no longer move; or None."""
+        return None
+
     def follow_batches(self, start: Any, rule: Rule, size: int, steps: int | None, rng: Any) -> State:
         """The state after mini-batches of rows. `start` gives a good state of any structure like this one."""
         raise InputError("batch_size cannot be used with this model")

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _SHOWN_TOPICS, _SHOWN_WORDS = 20, 8
+_SETTLED_DRAWS = 20
 _PROFILE_DRAWS, _PROFILE_CELLS = 2000, 2**24
 
 
@@ -350,14 +351,23 @@ class BlendFit(CoupledFit):
         outcomes, shares = report.Outcomes(external, table), self._solution.responsibilities
         resampler = Resampler(table, read_seed(seed))
 
-        def profile(weights: np.ndarray) -> report.Profile:
+        def profile(shares: np.ndarray, weights: np.ndarray) -> report.Profile:
             return report.sizes_of((weights @ shares)[None], self.n) | outcomes.corrected(shares, weights)
 
-        numbers = range(whole_number("replicates", replicates, least=2))
-        centre, each = (
-            profile(table.weights),
-            parallel_map(lambda one: profile(resampler(one) * table.weights), numbers),
+        # The proportions depend on the clusters' parameters, which are uncertain too.
+        numbers, draws = range(whole_number("replicates", replicates, least=2)), {}
+        if self._has_data and not table.surveyed and not (table.weights % 1).any():
+            draws = {
+                name: own for name, own in self._draws_by_name(_SETTLED_DRAWS).items() if name in self.params
+            }
+        others = [
+            Rows.of(self._vocabulary, self.params | dict(zip(draws, own, strict=True)), table).shares
+            for own in zip(*draws.values(), strict=True)
+        ] or [shares]
+        each = parallel_map(
+            lambda one: profile(others[one % len(others)], resampler(one) * table.weights), numbers
         )
+        centre = profile(shares, table.weights)
         return report.profile_frame(
             centre, {name: np.concatenate([one[name] for one in each]) for name in centre}, tails
         )

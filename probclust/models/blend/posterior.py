@@ -1,11 +1,13 @@
 """A blend's posterior, with alpha and eta held at what was learnt."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.scipy.special import logsumexp
 from jaxtyping import Array, Float
 
@@ -17,7 +19,7 @@ from probclust.models.blend.emissions import Emission
 from probclust.models.blend.passes import Factors, Tokens, count_labels
 from probclust.models.blend.rows import tokens_of
 from probclust.models.coupled import Conditionals, Named
-from probclust.runtime import pytree
+from probclust.runtime import compiled, pytree
 
 PROPORTIONS = "proportions"
 _MOST_REPEATS = 10**6
@@ -133,3 +135,17 @@ class BlendPosterior(Conditionals):
             return value, pull_back((counts.rows, counts.words, np.float64(1)))[0]
 
         return value_and_gradient
+
+
+@compiled()
+def stochastic_alpha(posterior: BlendPosterior, inner: Labelled, key: Array, sweeps: Any) -> Array:
+    """Stochastic EM: Minka's step follows each Gibbs sweep, and the later half of them is averaged."""
+
+    def step(number: Array, carry: Any) -> Any:
+        alpha, inner, mean = carry
+        inner = replace(posterior, alpha=alpha).step(jax.random.fold_in(key, number), inner)[2]
+        tables = simplices.exposure(inner.rows, alpha).sum(axis=0)
+        alpha = jnp.maximum(alpha * tables / simplices.exposure(posterior.lengths, alpha.sum()).sum(), 1e-3)
+        return alpha, inner, mean + (alpha - mean) / jnp.maximum(number + 1 - sweeps // 2, 1)
+
+    return lax.fori_loop(0, sweeps, step, (posterior.alpha, inner, posterior.alpha))[2]

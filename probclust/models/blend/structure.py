@@ -19,9 +19,9 @@ from probclust.geometry.spaces import embed
 from probclust.models import simplices
 from probclust.models.blend.emissions import Simplices
 from probclust.models.blend.passes import FIRST_NORMALISER, Factors, count_labels
-from probclust.models.blend.posterior import PROPORTIONS, BlendPosterior
+from probclust.models.blend.posterior import PROPORTIONS, BlendPosterior, stochastic_alpha
 from probclust.models.blend.rows import precision_for, row_factors, settle
-from probclust.models.blend.vocabularies import Vocabulary
+from probclust.models.blend.vocabularies import Cells, Text, Vocabulary
 from probclust.models.coupled import Coupled, Estimate, Named, Rule, Smooth, Start
 from probclust.models.emissions import Emission
 from probclust.runtime import checkpoint, compiled, parallel_map
@@ -31,6 +31,8 @@ _SWEEP_OVERHEAD = 1e7
 _MERGES, _SPLITS = 2, 3
 _STARTING_ROWS = 2000
 _FORGETTING = 0.6
+_DRAWN_TOKENS, _LEAST_DRAWN_ROWS = 50_000, 100
+_DRAWN_COST, _MOST_SWEEPS = 6e7, 500
 
 
 class Local(NamedTuple):
@@ -49,6 +51,7 @@ class State(NamedTuple):
     own: Any
     alpha: Any
     """0 for an idle slot."""
+    corrected: Any = np.False_
 
 
 @compiled(static_argnums=0)
@@ -206,10 +209,38 @@ class Blend(Coupled):
 
         rows, words, parts = zip(*parallel_map(of_shard, range(len(state.rows))), strict=True)
         sums = np.sum(parts, axis=0)
-        if learning and for_alpha:
+        if learning and for_alpha and not state.corrected:
             learnt = simplices.better_prior(alpha, sums[2:], sums[1], self._n_rows)
             alpha = np.clip(learnt, *_ALPHA_RANGE) * (alpha > 0)
-        return State(rows, words, counts, own, alpha), float(sums[0]) + float(term) + self._base
+        return State(rows, words, counts, own, alpha, state.corrected), float(sums[0]) + float(
+            term
+        ) + self._base
+
+    def corrected(self, state: State, key: Array) -> State | None:
+        """Where one cell says little, BP learns an alpha half as large again as the truth. Draws do not."""
+        if not self.learns_alpha or isinstance(self.vocabulary, Text | Cells):
+            return None
+        weights, each = self.weights * (self.lengths > 0), self.n / self._n_rows
+        count = int(min(np.count_nonzero(weights), max(_DRAWN_TOKENS / each, _LEAST_DRAWN_ROWS)))
+        if (sweeps := min(int(_DRAWN_COST / (count * each)), _MOST_SWEEPS)) < _MOST_SWEEPS // 4:
+            return None
+        order = np.random.default_rng(0).permutation(len(weights))
+        rows = order[
+            np.searchsorted(weights[order].cumsum(), (np.arange(count) + 0.5) * self._n_rows / count)
+        ]
+        counts = self._row_counts(state)[rows], self._word_counts(state)[:, : self.k] * count / self._n_rows
+        posterior, inner = BlendPosterior.of(
+            self.emission,
+            self.matrix[rows],
+            np.ones(count),
+            state.alpha[: self.k],
+            counts,
+            state.own,
+            np.float64,
+            True,
+        )
+        alpha = np.clip(stochastic_alpha(posterior, inner, key, np.int32(sweeps)), *_ALPHA_RANGE)
+        return state._replace(alpha=np.pad(alpha, (0, len(state.alpha) - self.k)), corrected=np.True_)
 
     def _on(self, rows: np.ndarray) -> "Blend":
         """Some rows. Only the sweeps and the starts of `Simplices` can be used."""
