@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from probclust import plot as plot
     from probclust import testing as testing
     from probclust.api import fit as fit
+    from probclust.api import segment as segment
     from probclust.errors import InputError as InputError
     from probclust.families.auto import Auto as Auto
     from probclust.families.base import Family as Family
@@ -39,8 +40,11 @@ if TYPE_CHECKING:
     from probclust.models.mixture import Mixture as Mixture
     from probclust.models.network.model import MMSB as MMSB
     from probclust.models.network.model import SBM as SBM
+    from probclust.models.potts.model import Potts as Potts
     from probclust.models.unbounded import DirichletProcess as DirichletProcess
     from probclust.models.unbounded import DPMeans as DPMeans
+    from probclust.quantising import Quantised as Quantised
+    from probclust.quantising import quantise as quantise
     from probclust.results.archive import load as load
     from probclust.results.fit import Fit as Fit
     from probclust.results.segments import Segments as Segments
@@ -64,7 +68,9 @@ __version__ = "0.2.0"
 
 # Names load on first use, so that the command line answers at once and unused parts cost nothing.
 _HOMES = {
-    "api": ["fit"],
+    "api": ["fit", "segment"],
+    "models.potts.model": ["Potts"],
+    "quantising": ["Quantised", "quantise"],
     "errors": ["InputError"],
     "families.auto": ["Auto"],
     "families.beta": ["Beta"],

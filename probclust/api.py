@@ -1,4 +1,4 @@
-"""`pc.fit`."""
+"""`pc.fit` and `pc.segment`."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from probclust.data.layout import Layout
 from probclust.data.sources import numeric_array, open_source
 from probclust.data.table import Table
 from probclust.errors import InputError
+from probclust.families.gaussian import Gaussian
 from probclust.geometry.seeding import distances_to
 from probclust.geometry.spaces import standardised
 from probclust.inference.base import Engine, Problem, Solution
@@ -20,9 +21,11 @@ from probclust.inference.progress import Progress
 from probclust.models.base import Model, Prepared
 from probclust.models.coupled import CoupledModel, Start
 from probclust.models.kmeans import KMeans
+from probclust.models.potts.model import Potts
 from probclust.models.unbounded import DirichletProcess, DPMeans
 from probclust.results.coupled_fit import CoupledFit, solve_coupled
 from probclust.results.fit import Fit
+from probclust.results.image_fit import default_sampler
 from probclust.results.kinds import fit_type
 from probclust.results.mixture_fit import MixtureFit
 from probclust.results.predictor import in_canonical_order, one_hot
@@ -45,14 +48,16 @@ def fit(
     covariates: Any = None,
     groups: Any = None,
     held_out: Any = None,
+    mask: Any = None,
 ) -> Fit:
     """Fit a model to data. The result is a `Fit`, with the members that the model can have.
 
     Args:
         model: such as `GMM(3)` or `KMeans(3)`.
-        data: rows x columns, as an array, a sparse matrix, or a pandas or polars frame; or a graph. It is
-            copied.
-        engine: by default `EM()`; `Gibbs()` for a `DirichletProcess`; `BP()` for topics and networks.
+        data: rows x columns, as an array, a sparse matrix, or a pandas or polars frame; a graph; or an
+            image. It is copied.
+        engine: by default `EM()`; `Gibbs` for `DirichletProcess` and `Potts`; `BP()` for topics and
+            networks.
         seed: an int or a JAX key. One seed gives one result, on one machine and version.
         init: a label for each row, rows x k responsibilities, k x columns centres, or an earlier `Fit`.
             It means one run, which begins with the parameter step.
@@ -64,6 +69,7 @@ def fit(
             `membership` or a likelihood that takes them; for `SBM`, the nodes' attributes.
         groups: a value for each row. Rows with the same one share one label.
         held_out: for `SBM`, pairs of nodes whose link is unknown.
+        mask: for `Potts`, which pixels to segment. The others get the label -1.
 
     Raises:
         InputError: if the data or an argument cannot be used.
@@ -78,9 +84,27 @@ def fit(
         sampling_weights=sampling_weights,
         known_labels=known_labels,
         held_out=held_out,
+        mask=mask,
     )
     with Progress(progress, str(model)) as bar:
         return fit_table(model, table, engine, seed, init, bar, model.most_clusters)
+
+
+def segment(
+    image: Any,
+    k: int,
+    mask: Any = None,
+    engine: Engine | None = None,
+    *,
+    coupling: float | None = None,
+    spacing: Any = None,
+    channel_axis: Any = "auto",
+    covariance: str = "full",
+    **options: Any,
+) -> Fit:
+    """`fit(Potts(Gaussian(covariance), k, ...), image, engine, mask=mask, **options)`."""
+    model = Potts(Gaussian(covariance), k, coupling, spacing, channel_axis)
+    return fit(model, image, engine, mask=mask, **options)
 
 
 def check_model(model: Any) -> Model:
@@ -109,10 +133,12 @@ def fit_table(
     with scope():
         prepared = model.prepare(table)
         start = None if init is None else _start(init, model, table, prepared)
-    return fit_prepared(model, prepared, engine or default_engine(model), seed, start, bar, room)
+    return fit_prepared(model, prepared, engine or default_engine(model, table), seed, start, bar, room)
 
 
-def default_engine(model: Model) -> Engine:
+def default_engine(model: Model, table: Table) -> Engine:
+    if isinstance(model, Potts):
+        return default_sampler(table)
     return (
         BP() if isinstance(model, CoupledModel) else Gibbs() if isinstance(model, DirichletProcess) else EM()
     )
@@ -150,6 +176,8 @@ def _start(init: Any, model: Model, table: Table, prepared: Prepared) -> Any:
     if isinstance(model, CoupledModel):
         if isinstance(init, CoupledFit):
             return init._start_for(prepared, table)
+        if isinstance(model, Potts) and not isinstance(init, Fit):
+            return Start(read_init(table.remarks.grid.of_each_pixel("init", init, k), used, k))
         given = _given(init, model, table, used, layout)
         return Start(one_hot(given, k) if given.ndim == 1 else given)
     if isinstance(init, CoupledFit):

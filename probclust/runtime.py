@@ -19,11 +19,12 @@ Result = TypeVar("Result")
 Class = TypeVar("Class", bound=type)
 
 # The blocks of a pass fit in one core's cache, so XLA should not spread their small operations over
-# threads, nor hand anything but matrix products to its kernel library.
+# threads, nor hand anything but matrix products to its kernel library. Nor should it drop the barriers
+# that keep an array from being worked out again in each use.
 _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander",
 }
 
 _QUIET_PRODUCT = 2**18  # multiplications; OpenBLAS keeps to one thread up to here

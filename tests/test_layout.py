@@ -15,6 +15,7 @@ PARTS = [
     "inference",
     "results",
     "api",
+    "quantising",
     "metrics",
     "selection",
     "plot",

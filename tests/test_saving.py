@@ -185,6 +185,13 @@ def test_format_version_1_of_topics_and_networks():
     np.testing.assert_allclose(blocks.intervals()["sd"], expected["sd"])
 
 
+def test_format_version_1_of_an_image():
+    fit = pc.load(VERSION_1.with_name("version_1_image.probclust"))
+    truth = np.where(np.arange(6)[:, None] > 0, np.arange(8) > 2, -1)
+    assert (fit.labels == truth).all() and (fit.predict(10.0 * truth[1:]) == truth[1:]).all()
+    assert fit.areas()["area"].tolist() == pytest.approx([30, 50])
+
+
 def rewritten(path, change):
     with zipfile.ZipFile(VERSION_1) as old, zipfile.ZipFile(path, "w") as new:
         for name in old.namelist():

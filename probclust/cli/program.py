@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from probclust.cli import blocks, cluster, predict, topics
+from probclust.cli import blocks, cluster, predict, segment, topics
 from probclust.errors import InputError
 
 FAILED = 2
@@ -30,6 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     predict.add_command(commands)
     topics.add_command(commands)
     blocks.add_command(commands)
+    segment.add_command(commands)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a column's name must not fail a finished run
     try:

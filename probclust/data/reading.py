@@ -21,7 +21,7 @@ def copy_source(source: Source, remarks: Remarks = _NO_REMARKS, keep_empty_rows:
     if source.sparse:
         return _copy_sparse(source, remarks)
     n_rows, n_columns = source.shape
-    single = source.single_precision and n_rows * n_columns > _SINGLE_PRECISION_CELLS
+    single = source.rounded or (source.single_precision and n_rows * n_columns > _SINGLE_PRECISION_CELLS)
     buffer = allocate(n_rows, (n_columns,), np.float32 if single else np.float64)
     observed = np.ones(n_rows, bool)
 

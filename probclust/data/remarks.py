@@ -22,6 +22,8 @@ class Remarks(NamedTuple):
     """The known label that each of the first clusters stands for."""
     held_out: Any = None
     """For a graph, 2 x pairs: the rows and columns of the links that are unknown."""
+    grid: Any = None
+    """For an image, where the rows lie."""
 
     def weighing(self) -> np.ndarray | None:
         """Which rows have any weight."""

@@ -25,6 +25,8 @@ class Source:
     index: Any = None
     flat: bool = False
     codings: Mapping[Hashable, Coding] = field(default_factory=dict)
+    rounded: bool = False
+    """Whether to hold it as float32, whatever its type and size."""
 
     @property
     def sparse(self) -> bool:

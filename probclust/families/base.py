@@ -186,6 +186,15 @@ class Components(ABC):
         """A draw from the posterior given the statistics."""
         raise NotImplementedError
 
+    @property
+    def widens(self) -> bool:
+        """Whether `widened` does anything."""
+        return False
+
+    def widened(self, sizes: Array, statistics: Statistics, variances: Array, pooling: Any) -> Statistics:
+        """With each spread drawn by `pooling` towards the common one, and slots x d `variances` added."""
+        return statistics
+
     def blend(self, old: Statistics, new: Statistics, share: Float[Array, " slots"]) -> Statistics:
         """The statistics of two sets of rows together, the new ones being `share` of each cluster."""
         return mix(old, new, share)

@@ -13,7 +13,7 @@ from probclust.models.coupled import Coupled
 class BP(Engine):
     """Belief propagation: each label is inferred from all the others, without its own influence on them.
 
-    It is the default where labels depend on each other. For `LDA` it is collapsed variational Bayes (CVB0).
+    It is the default for topics and networks. For `LDA` it is collapsed variational Bayes (CVB0).
 
     Args:
         restarts, tol, max_iter: as for `EM`, with the leave-one-out log-likelihood as the objective.
@@ -30,5 +30,7 @@ class BP(Engine):
         raise InputError(f"the labels of {problem.model} are independent, so BP has nothing to add: use EM")
 
     def solve_coupled(self, structure: Coupled, problem: Problem) -> Outcome:
+        if not structure.propagates:
+            raise InputError(f"BP cannot fit {problem.model}: use Gibbs, EM or VI")
         ascent = coupled.Ascent(structure, problem, self.restarts, self.tol, self.max_iter)
         return ascent.outcome(ascent.search(), coupled.BELIEFS, "BP")

@@ -141,8 +141,8 @@ class Sampler(Engine):
         pivot: np.ndarray,
         pass_cost: float,
         problem: Problem,
-    ) -> Draws:
-        """A chain from each state, aligned so that what `probe` sees of a draw agrees with the `pivot`."""
+    ) -> tuple[Draws, Sequence[ChainState]]:
+        """A chain from each state, and where it ended. What `probe` sees of a draw is aligned to `pivot`."""
         k, roles, cost = int(structure.k), structure.roles, kernel.passes * pass_cost
         arguments = jax.device_put((kernel, blocks, probe))
         length = self.draws or 1000 * int(
@@ -150,7 +150,7 @@ class Sampler(Engine):
         )
         room = _room(mode)
 
-        def run_chain(chain: int) -> Recorder:
+        def run_chain(chain: int) -> tuple[Recorder, ChainState]:
             recorder = Recorder(structure, mode, self.chains * length, self.keep)
             state, key = jax.device_put((states[chain], problem.key(chain + 1)))
             for steps in (range(self.warmup), range(self.warmup, self.warmup + length)):
@@ -164,14 +164,15 @@ class Sampler(Engine):
                         recorder.responsibilities = recorder.responsibilities + seen[
                             np.arange(count)[:, None], orders
                         ].sum(axis=0)
-            return recorder
+            return recorder, state
 
-        draws = gather(parallel_map(run_chain, range(self.chains)), score="lp")
+        recorders, ends = zip(*parallel_map(run_chain, range(self.chains)), strict=True)
+        draws = gather(recorders, score="lp")
         if not np.isfinite(draws.sampler["lp"]).all():
             raise InputError(
                 "a chain reached parameters at which the density is not finite: give a tighter prior"
             )
-        return draws
+        return draws, ends
 
     def run(
         self, kernel: Kernel, blocks: Blocks, states: Sequence[ChainState], best: Maximum, problem: Problem
@@ -182,7 +183,7 @@ class Sampler(Engine):
         probe, pivot = probe_of(best.climber.structure, mode, problem.table)
         pivot = np.pad(pivot, [(0, k - len(pivot)), (0, 0)])
         cost = structure.row_cost() * float(blocks.n_rows)
-        draws = self.draw(
+        draws, _ = self.draw(
             structure, kernel, blocks, states, mode, RowProbe(probe.as_block()), pivot, cost, problem
         )
         estimates = {name: means[draws.trusted].mean(axis=0) for name, means in draws.means.items()}

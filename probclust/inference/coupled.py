@@ -20,7 +20,6 @@ _SEARCH_COST = 4e10  # by default, starts and their variations get about a secon
 _TYPICAL_RUN = 60
 _SCREENING = 24, 300  # iterations for all starts, and for those that may yet win
 _OPTIMISM, _MARGIN = 5, 20
-_MOST_STARTS = 20
 _LEARNING_SHARE = 0.25  # learning hyperparameters before the clusters have parted would keep them together
 _SCREENING_SHARE = 0.01
 _LEAST_GAIN = 1e-8  # for each observation
@@ -61,11 +60,8 @@ class Ascent:
     reached: list[float] = field(default_factory=list)
 
     def _tolerance(self, objective: float, share: float = 0) -> float:
-        """By default a share of what the clusters have gained so far: a smaller one if sweeps are cheap."""
-        n, gained = self.structure.n, abs(objective - self.structure.floor)
-        own = (
-            np.clip(self.structure.cost / 2.5e10, 1e-4, 0.025) * gained if self.tol is None else self.tol * n
-        )
+        n, gained = self.structure.n, abs(objective - self.structure.floor) * self.structure.propagates
+        own = self.structure.tolerance(gained) if self.tol is None else self.tol * n
         return max(own, share * gained, _LEAST_GAIN * n * (self.tol is None))
 
     def climb(self, run: Run, rule: Rule, share: float = 0, rival: float = -np.inf) -> Run:
@@ -75,7 +71,7 @@ class Ascent:
         its `rival` is left.
         """
         state, history, learning, streak = run.state, list(run.history), run.learning_from, 0
-        plain = self.tol == 0 or rule.hard
+        plain = self.tol == 0 or rule.hard or not self.structure.propagates
         while len(history) < self.max_iter:
             momentum = 0 if plain else min(max(streak - 1, 0) / (streak + 2), _MOST_MOMENTUM)
             moved, objective = self.structure.sweep(state, rule, momentum, learning > 0)
@@ -96,14 +92,14 @@ class Ascent:
             to_come = gain_to_come(history)
             if objective + _OPTIMISM * to_come + _MARGIN < rival:
                 break
-            if rule == BELIEFS and not learning:
+            if rule == BELIEFS and not learning and self.structure.propagates:
                 gained = objective - self.structure.floor
                 if to_come <= max(_LEARNING_SHARE * gained, -1e-4 * gained, _LEAST_GAIN * self.structure.n):
                     learning, streak = len(history), 0
             elif (
                 self.tol != 0
                 and to_come <= self._tolerance(objective, share)
-                and len(history) >= learning + _LEAST_ITERATIONS
+                and len(history) >= learning + self.structure.least_iterations
             ):
                 return Run(state, history, True, learning)
         return Run(state, history, False, learning)
@@ -126,7 +122,9 @@ class Ascent:
         if self.problem.start is not None:
             return self._from(self.problem.start)
         affordable = int(
-            np.clip(_SEARCH_COST // (_TYPICAL_RUN * structure.cost), structure.least_starts, _MOST_STARTS)
+            np.clip(
+                _SEARCH_COST // (_TYPICAL_RUN * structure.cost), structure.least_starts, structure.most_starts
+            )
         )
         count = 1 if structure.k == 1 else self.restarts or affordable
         if count == 1:
@@ -171,6 +169,8 @@ class Ascent:
 
     def follow(self, rule: Rule, batch_size: int | None) -> Run:
         """The run of a rule that has a true objective."""
+        if not self.structure.propagates and batch_size is None and rule == Rule("maximise"):
+            return self.search()
         if batch_size is None or batch_size >= self.problem.table.n_rows:
             return self.climb(Run(self.start(), []), rule)
         if self.problem.start is not None:

@@ -11,24 +11,26 @@ from jaxtyping import Array
 
 from probclust.inference.base import Draws, Outcome, Problem, key_for
 from probclust.inference.chains import ChainState, Kernel, Sampler
-from probclust.inference.coupled import BELIEFS, Ascent, Run
+from probclust.inference.coupled import Ascent
 from probclust.inference.recording import Recorder, gather
 from probclust.inference.schedules import to_host
 from probclust.models.coupled import Conditionals, Coupled, State
 from probclust.runtime import checkpoint, compiled, pytree, scope, static
 
-_PROBE_ROWS = 512
 _APPROXIMATE_COST = 1e11
 
 
 @pytree
 class Sweeps:
     structure: Conditionals
+    warmup: Any = 0
 
     passes = 1.5
 
     def step(self, key: Array, state: ChainState, number: Array, blocks: Any) -> ChainState:
-        draw, log_density, inner = self.structure.step(key, state.inner)
+        draw, log_density, inner = self.structure.step(
+            key, self.structure.forgetting(state.inner, number == self.warmup)
+        )
         return ChainState(draw, {"lp": log_density}, inner)
 
 
@@ -59,41 +61,42 @@ def sweeps_from(
 Chains = Callable[[Coupled, State, int, Problem], tuple[Kernel, list[ChainState]]]
 
 
-def run_chains(sampler: Sampler, chains: Chains, structure: Coupled, state: State, problem: Problem) -> Draws:
+def run_chains(
+    sampler: Sampler, chains: Chains, structure: Coupled, state: State, problem: Problem
+) -> tuple[Draws, list[Any]]:
+    """With the last state of each trusted chain."""
     kernel, states = chains(structure, state, sampler.chains, problem)
-    shares = structure.estimate(state, BELIEFS).responsibilities
-    rows = np.random.default_rng(0).permutation(len(shares))[:_PROBE_ROWS]
-    example = to_host(states[0].params)
-    return sampler.draw(
+    if isinstance(kernel, Sweeps):
+        kernel = replace(kernel, warmup=np.int64(sampler.warmup))
+    (rows, pivot), example = structure.landmarks(state), to_host(states[0].params)
+    draws, ends = sampler.draw(
         structure,
         kernel,
         None,
         states,
         example,
         LocalProbe(rows, structure.local),
-        shares[rows].T,
+        pivot,
         structure.cost,
         problem,
     )
+    return draws, [end.inner for end, trusted in zip(ends, draws.trusted, strict=True) if trusted]
 
 
 def sample(sampler: Sampler, chains: Chains, structure: Coupled, problem: Problem) -> Outcome:
     """All chains start from the search's best state."""
-    ascent = Ascent(structure, problem)
-    state = ascent.start()
-    draws = run_chains(sampler, chains, structure, state, problem)
-    start = ascent.outcome(Run(state, [0]), BELIEFS, type(sampler).__name__)
+    state = Ascent(structure, problem).start()
+    draws, ends = run_chains(sampler, chains, structure, state, problem)
     means = {name: own[draws.trusted].mean(axis=0) for name, own in draws.means.items()}
-    return replace(
-        start,
-        weights=means["weights"],
-        params={name: means.get(name, own) for name, own in start.params.items()},
-        responsibilities=np.clip(means[structure.local].T, 0, 1),
+    return Outcome(
+        *structure.averaged(state, means, ends),
         history=draws.sampler["lp"][draws.trusted].mean(axis=0),
         converged=bool(draws.trusted.all()),
+        estimator=type(sampler).__name__,
         starts=sampler.chains,
         starts_at_best=int(draws.trusted.sum()),
         posterior=draws,
+        source=(structure, state),
     )
 
 

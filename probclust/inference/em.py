@@ -62,5 +62,6 @@ class EM(Engine):
 
     def solve_coupled(self, structure: Coupled, problem: Problem) -> Outcome:
         ascent = coupled.Ascent(structure, problem, self.restarts, self.tol, self.max_iter)
-        rule = Rule("maximise", bool(self.hard))
-        return ascent.outcome(ascent.follow(rule, self.batch_size), rule, "hard EM" if self.hard else "MAP")
+        rule = Rule("maximise", bool(self.hard), bool(self.map))
+        estimator = "hard EM" if self.hard else "MAP" if self.map or structure.propagates else "EM"
+        return ascent.outcome(ascent.follow(rule, self.batch_size), rule, estimator)

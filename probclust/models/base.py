@@ -218,6 +218,8 @@ class Model(ABC):
         """The data of `pc.fit`, with its other arguments."""
         if held_out is not None:
             raise InputError(f"{self} does not use held_out, which is for the pairs of a graph")
+        if per_row.pop("mask", None) is not None:
+            raise InputError(f"{self} does not use mask, which is for an image")
         return read_table(data, **per_row)
 
     def prepare(self, table: Table) -> Prepared:

@@ -1,7 +1,7 @@
 """The protocol of structures whose labels depend on each other, so that they carry state between sweeps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ BETWEEN = "affinity"
 """A parameter of this name is k x k, and is reordered along both axes."""
 MOST_CELLS = 2**28
 """Of any one table that has a number for each cluster."""
+_LANDMARKS = 512
 
 State = Any
 Named = dict[str, Any]
@@ -32,6 +33,8 @@ class Rule(NamedTuple):
     parameter: Literal["omit", "maximise", "expect"]
     """Under "omit" each label sees what all the others say, without its own part: belief propagation."""
     hard: bool = False
+    prior: bool = False
+    """Whether the mode was asked for. Some structures maximise with a prior in any case."""
 
 
 class Start(NamedTuple):
@@ -61,6 +64,10 @@ class Conditionals(ABC):
     def approximate(self, key: Array, inner: Any) -> Named:
         """A draw from the variational posterior that the first state stands for."""
 
+    def forgetting(self, inner: Any, now: Any) -> Any:
+        """If `now`, without any running means. The warm-up has ended."""
+        return inner
+
 
 class Smooth(NamedTuple):
     """A posterior with the labels summed out, as a density of one vector."""
@@ -82,6 +89,11 @@ class Coupled(ABC):
     local: ClassVar[str]
     """The entry of a draw that is k x rows."""
     least_starts: int = 1
+    most_starts: int = 20
+    least_iterations: ClassVar[int] = 9
+    """Of a run, after its hyperparameters have begun to move."""
+    propagates: ClassVar[bool] = True
+    """If not, "omit" is the same as "maximise", with no momentum and no waiting for hyperparameters."""
     densities: Any = ()
     """The `Density` of each family that is given by `prior` and `likelihood`."""
 
@@ -103,6 +115,14 @@ class Coupled(ABC):
     @abstractmethod
     def floor(self) -> float:
         """Roughly the objective of clusters that are all alike."""
+
+    def tolerance(self, gained: float) -> float:
+        """The default, in nats: a share of what the clusters have gained, less if sweeps are cheap."""
+        return np.clip(self.cost / 2.5e10, 1e-4, 0.025) * gained
+
+    def ranking(self, estimate: Any) -> np.ndarray:
+        """Clusters are reported in rising order of this."""
+        return -estimate.weights
 
     @abstractmethod
     def start(self, number: int, rng: np.random.Generator) -> Start:
@@ -140,6 +160,18 @@ class Coupled(ABC):
     @abstractmethod
     def conditionals(self, state: State) -> tuple[Conditionals, Any]:
         """With a chain's first state."""
+
+    def landmarks(self, state: State) -> tuple[np.ndarray, np.ndarray]:
+        """Some places in a draw's `local` entry, and the state's k x places there, to align draws to."""
+        shares = self.estimate(state, Rule("omit")).responsibilities
+        rows = np.random.default_rng(0).permutation(len(shares))[:_LANDMARKS]
+        return rows, shares[rows].T
+
+    def averaged(self, state: State, means: Named, ends: Sequence[Any]) -> Estimate:
+        """From the chains' first state, the means of their draws, and their last states."""
+        first = self.estimate(state, Rule("omit"))
+        params = {name: means.get(name, own) for name, own in first.params.items()}
+        return Estimate(means["weights"], params, np.clip(means[self.local].T, 0, 1), first.constants)
 
     def smooth(self, state: State) -> Smooth:
         raise InputError("NUTS needs labels that can be summed out, which this model lacks: use Gibbs")

@@ -148,6 +148,13 @@ class Densities(Emission):
         )
         return cells.reshape(len(cells), -1).T, values
 
+    def means(self, variational: bool, own: Normal) -> dict[str, Array]:
+        def of_cluster(own: Normal) -> dict[str, Array]:
+            values = lax.map(self.density.constrain, self._nodes(own) if variational else own.mean[None])
+            return {name: value.mean(axis=0) for name, value in values.items()}
+
+        return over_clusters(self.density, of_cluster, own)
+
     def estimate(self, rule: str, counts: np.ndarray, own: Normal) -> dict[str, np.ndarray]:
         return self.report(jax.tree.map(np.asarray, _means(self, rule == "expect", own)))
 
@@ -202,10 +209,4 @@ def _line_search(gain_at: Callable[[Any], Array], promised: Array) -> Array:
     return jnp.stack([0, 1, top])[gains.argmax()]
 
 
-@compiled(static_argnums=1)
-def _means(emission: Densities, variational: bool, own: Normal) -> dict[str, Array]:
-    def of_cluster(own: Normal) -> dict[str, Array]:
-        values = lax.map(emission.density.constrain, emission._nodes(own) if variational else own.mean[None])
-        return {name: value.mean(axis=0) for name, value in values.items()}
-
-    return over_clusters(emission.density, of_cluster, own)
+_means = compiled(static_argnums=1)(Densities.means)

@@ -3,6 +3,7 @@
 from probclust.plot.assessments import ppc, scores
 from probclust.plot.blends import proportions, top_words
 from probclust.plot.curves import elbow, gap, stability
+from probclust.plot.images import segmentation
 from probclust.plot.matrices import contingency, similarity
 from probclust.plot.networks import adjacency, block_matrix
 from probclust.plot.profiles import profile
@@ -20,6 +21,7 @@ __all__ = [
     "profile",
     "proportions",
     "scores",
+    "segmentation",
     "silhouette",
     "similarity",
     "stability",

@@ -21,6 +21,7 @@ from probclust.models.base import Model
 from probclust.models.coupled import CoupledModel
 from probclust.results.container import DOCUMENT, decode, read_header, write_document
 from probclust.results.fit import Fit, frozen
+from probclust.results.image_fit import ImageFit
 from probclust.results.kinds import fit_type
 from probclust.results.mixture_fit import MixtureFit, Totals
 from probclust.results.predictor import Predictor, one_hot
@@ -72,7 +73,7 @@ def save(fit: Fit, path: Any) -> None:
         "counted": table.counted,
         **{name: getattr(remarks, name) for name in ("frequencies", "sampling_weights", "groups", "classes")},
         "signature": signature(table),
-        "labels": fit.labels,
+        "labels": fit._grid.gather(fit.labels) if isinstance(fit, ImageFit) else fit.labels,
     }
     document = {
         "format": FORMAT,
@@ -123,7 +124,7 @@ def _coupled_record(fit: Any) -> dict[str, Any]:
         "params": outcome.params,
         "run": {name: getattr(outcome, name) for name in _OUTCOME},
         "facts": {name.lstrip("_"): getattr(fit, name) for name in fit._saved},
-        "rows": {"responsibilities": fit.responsibilities},
+        "rows": {"responsibilities": getattr(fit, fit._by_row)},
         "column_responsibilities": getattr(fit, "column_responsibilities", None),
         "posterior": record(outcome.posterior and outcome.posterior.get()),
         "chains": record(vars(fit).get("_chains")),
@@ -260,7 +261,7 @@ def _restore_coupled(document: Mapping[str, Any]) -> Fit:
         document["model"], document["engine"], outcome, table, layout, model, _has_data=False
     )
     vars(fit).update(
-        {name: document["facts"][name.lstrip("_")] for name in fit._saved}, responsibilities=frozen(shares)
+        {name: document["facts"][name.lstrip("_")] for name in fit._saved} | {fit._by_row: frozen(shares)}
     )
     vars(fit).update({} if chains is None else {"_chains": chains})
     return fit

@@ -22,14 +22,16 @@ from probclust.runtime import scope
 if TYPE_CHECKING:
     import pandas as pd
 
-_SHORT_CHAINS = Gibbs(chains=2, warmup=100, draws=400)
-
 
 def solve_coupled(engine: Engine, problem: Problem) -> Outcome:
-    """In canonical order: by decreasing weight, but for clusters whose place means something."""
+    """In canonical order: by the structure's ranking, but for clusters whose place means something."""
     structure = problem.model.couple(problem.table, problem.room)  # type: ignore[attr-defined]
     outcome = engine.solve_coupled(structure, problem)
-    ranked, order, roles = np.argsort(-outcome.weights, kind="stable"), np.arange(outcome.k), structure.roles
+    ranked, order, roles = (
+        np.argsort(structure.ranking(outcome), kind="stable"),
+        np.arange(outcome.k),
+        structure.roles,
+    )
     for role in set(roles):
         order[roles == role] = ranked[roles[ranked] == role]
     return outcome.reordered(order)
@@ -45,6 +47,9 @@ class CoupledFit(Fit):
     """With the reason."""
     _saved: ClassVar[tuple[str, ...]]
     """The members that need the data, and so are saved."""
+    _by_row: ClassVar[str] = "responsibilities"
+    """The member that is rows x k."""
+    _short_chains: ClassVar[Gibbs] = Gibbs(chains=2, warmup=100, draws=400)
 
     @property
     def weights(self) -> np.ndarray:
@@ -104,7 +109,7 @@ class CoupledFit(Fit):
         assert self._solution.source is not None and self._solution.order is not None
         with scope(), Progress(None, "draws") as bar:
             structure, state = self._solution.source
-            draws = run_chains(_SHORT_CHAINS, sweeps_from, structure, state, self._problem(0, bar))
+            draws, _ = run_chains(self._short_chains, sweeps_from, structure, state, self._problem(0, bar))
         return draws.reordered(self._solution.order)
 
     @property

@@ -208,7 +208,7 @@ class Fit(Summarised):
 
     @property
     def estimator(self) -> str:
-        """One of "maximum likelihood", "hard EM", "MAP", "BP", "VI", "Gibbs" and "NUTS"."""
+        """One of "maximum likelihood", "EM", "hard EM", "MAP", "BP", "VI", "Gibbs" and "NUTS"."""
         return self._solution.estimator
 
     @property

@@ -37,6 +37,7 @@ from probclust.models.blend.model import LDA, MixedMembership
 from probclust.models.kmeans import KMeans
 from probclust.models.mixture import Mixture
 from probclust.models.network.model import MMSB, SBM
+from probclust.models.potts.model import Potts
 from probclust.models.unbounded import DirichletProcess, DPMeans
 from probclust.runtime import pytree, static
 
@@ -55,7 +56,7 @@ _FAMILIES = (
 _OTHERS = Poisson, Regression, StudentT, Uniform, VonMisesFisher, Mixture, KMeans, DirichletProcess, DPMeans
 _KNOWN: dict[str, Any] = {
     kind.__name__: kind
-    for kind in (*_FAMILIES, *_OTHERS, LDA, MixedMembership, SBM, MMSB, BP, EM, VI, Gibbs, NUTS)
+    for kind in (*_FAMILIES, *_OTHERS, LDA, MixedMembership, SBM, MMSB, Potts, BP, EM, VI, Gibbs, NUTS)
 }
 
 
@@ -145,7 +146,7 @@ def with_code_of(saved: Any, given: Any) -> Any:
         raise InputError(f"model is {given}, but the file holds a fit of {saved}")
     if isinstance(saved, SBM) and saved.attributes is not None:
         return replace(saved, attributes=_graft(saved.attributes, given.attributes))
-    if not isinstance(saved, Mixture | DirichletProcess | MixedMembership):
+    if not isinstance(saved, Mixture | DirichletProcess | MixedMembership | Potts):
         return saved
     if not isinstance(saved.family, tuple):
         return replace(saved, family=_graft(saved.family, given.family))

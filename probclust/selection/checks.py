@@ -23,16 +23,19 @@ from probclust.results.blend_fit import BlendFit
 from probclust.results.coupled_fit import CoupledFit
 from probclust.results.diagnostics import tails_of
 from probclust.results.fit import Fit
+from probclust.results.image_fit import ImageFit
 from probclust.results.imputation import completed
 from probclust.results.mixture_fit import MixtureFit
+from probclust.results.network_fit import NetworkFit
 from probclust.results.predictor import Predictor, one_draw
 from probclust.runtime import parallel_map, programs, scope
-from probclust.selection import blend_checks, network_checks
+from probclust.selection import blend_checks, image_checks, network_checks
 from probclust.selection.discrepancies import Plan, Statistic, View, default_statistics, marginal_statistics
 from probclust.selection.replicates import batches, one_row_each, random_stream, require_fit, simulate
 from probclust.selection.verdicts import Check, Measured
 
 _TOLERANCE = 0.01  # nats
+_COUPLED: dict[type, Any] = {BlendFit: blend_checks, NetworkFit: network_checks, ImageFit: image_checks}
 
 Values = dict[str, np.ndarray]
 
@@ -69,7 +72,7 @@ def _of_coupled(
 ) -> Check:
     if refit != "auto" and refit:
         raise InputError(f"{fit.model} is checked by statistics that need no refit")
-    checks: Any = blend_checks if isinstance(fit, BlendFit) else network_checks
+    checks = _COUPLED[type(fit)]
     plug_in = not refit and fit._solution.posterior is None
     chosen = (
         checks.default_statistics(fit)
@@ -239,7 +242,8 @@ def _as_given(fitted: Table, layout: Layout, table: Table) -> Any:
     if fitted.counted is not None and fitted.remarks.frequencies is None:
         values, index = np.full((fitted.n_input_rows, fitted.n_columns), np.nan), fitted.index
         values[fitted.counted] = table.values
-    return layout.write(values, index=index, whole=True)
+    rows = layout.write(values, index=index, whole=True)
+    return rows if fitted.remarks.grid is None else fitted.remarks.grid.picture(rows)
 
 
 def _read_statistics(
@@ -257,7 +261,7 @@ def _read_statistics(
             )
 
         def measure(view: View) -> Any:
-            value = np.asarray(function(*(as_given(view.table), view.fit)[:count]))
+            value = np.asarray(function(as_given(view.table), *([view.fit] if count > 1 else [])))
             if value.size != 1 or value.dtype.kind not in "biuf" or not np.isfinite(value).all():
                 advice = ". The data has gaps: use np.nanmean and the like" * view.table.gaps
                 raise InputError(f"statistic {name!r} must give one finite number, not {value!r}{advice}")

@@ -15,11 +15,13 @@ from probclust.inference.progress import Progress
 from probclust.models.base import Prepared
 from probclust.results.export import as_arviz
 from probclust.results.fit import Fit
+from probclust.results.image_fit import ImageFit
 from probclust.results.network_fit import NetworkFit
 from probclust.runtime import parallel_map, scope
 
 LARGEST_PARETO_K = 0.7
 _MOST_REFITS = 8
+_HELD_PIXELS = 2**14
 _LOO_CELLS = 2**22  # rows x draws
 
 
@@ -63,6 +65,14 @@ def _of_links(fit: NetworkFit, folds: int, seed: int) -> Pointwise:
     return Pointwise(np.sum(parallel_map(score, [fold for fold in held.T if fold.any()]), axis=0))
 
 
+def _of_pixels(fit: ImageFit, folds: int, seed: int) -> Pointwise:
+    """A held-out pixel stays on the grid. Each fold takes a fit of the whole image, so few are used."""
+    table = fit._table
+    fold_of = np.random.default_rng([seed, folds]).permuted(np.arange(table.n_rows, dtype=np.int32) % folds)
+    used = min(-(-_HELD_PIXELS * folds // table.n_rows), folds, table.n_rows)
+    return Pointwise(sum(_without(fit, fold_of != fold, seed) * (fold_of == fold) for fold in range(used)))  # type: ignore[arg-type]
+
+
 def _held_out(table: Table, folds: int, seed: int) -> np.ndarray:
     """Folds x rows: how much of each row's frequency is held out. A group stays together."""
     rng, counts, groups = np.random.default_rng([seed, folds]), table.counts, table.context.groups
@@ -83,6 +93,8 @@ def cross_validated(fit: Fit, folds: int, seed: int) -> Pointwise:
     table = fit._data("cv")
     if isinstance(fit, NetworkFit):
         return _of_links(fit, folds, seed)
+    if isinstance(fit, ImageFit):
+        return _of_pixels(fit, folds, seed)
     held, counts = _held_out(table, folds, seed), table.counts
 
     def score(fold: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from probclust.selection.comparison import Candidate, Comparison, standard_error
 from probclust.selection.criteria import PREDICTIVE, Criterion
 from probclust.selection.likeness import difference_between, same_rows
 
-_ESTIMATORS = "maximum likelihood", "hard EM", "MAP", "BP", "Gibbs", "NUTS", "VI", "a custom engine", ""
+_ESTIMATORS = "maximum likelihood", "EM", "hard EM", "MAP", "BP", "Gibbs", "NUTS", "VI", "a custom engine", ""
 """The first that is present is ranked."""
 _NEGLIGIBLE = 2.0  # nats of held-out density; between near twins the standard error is itself unreliable
 

@@ -38,6 +38,7 @@ def select(
     covariates: Any = None,
     groups: Any = None,
     held_out: Any = None,
+    mask: Any = None,
     **grid: Any,
 ) -> Comparison:
     """Fit `make_model(**point)` at every point of a grid, and rank the fits.
@@ -63,6 +64,7 @@ def select(
                 sampling_weights=sampling_weights,
                 known_labels=known_labels,
                 held_out=held_out,
+                mask=mask,
             )
         return tables[model.reading]
 

@@ -166,6 +166,17 @@ class Gaussians(Components):
         mean = shift + jnp.where(centred | ~present[:, None], params.mean, 0)
         return Moments(mean, jnp.broadcast_to(covariance + noise * magnitude, sums.second.shape))
 
+    @property
+    def widens(self) -> bool:
+        return True
+
+    def widened(self, sizes: Array, statistics: Moments, variances: Array, pooling: Any) -> Moments:
+        own = statistics.covariance
+        common = (own * mat.each(sizes / sizes.sum(), own)).sum(axis=0)
+        return Moments(
+            statistics.mean, own + pooling * (common - own) + mat.like(own, variances / self.scaling.unit**2)
+        )
+
     def blend(self, old: Moments, new: Moments, share: Array) -> Moments:
         mean, within = mix(old, new, share)
         return Moments(

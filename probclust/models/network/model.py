@@ -69,7 +69,7 @@ class BlockModel(CoupledModel):
         return self.directed, isinstance(self.k, tuple) or self.bipartite, self.weighted
 
     def read(self, data: Any, held_out: Any = None, **given: Any) -> Table:
-        for name in ("frequencies", "sampling_weights", "groups"):
+        for name in ("frequencies", "sampling_weights", "groups", "mask"):
             if given.pop(name, None) is not None:
                 raise InputError(f"{self} does not use {name}")
         return read_network(

@@ -1,0 +1,1 @@
+"""Labels on a grid, each coupled to its neighbours."""
