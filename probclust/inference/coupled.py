@@ -110,7 +110,7 @@ class Ascent:
     def search(self) -> Run:
         """The best fixed point of belief propagation, with the hyperparameters learnt."""
         run = self._best()
-        state = None if self.tol == 0 else self.structure.corrected(run.state, self.problem.key(0))
+        state = None if self.tol == 0 else self.structure.debiased(run.state, self.problem.key(0))
         return run if state is None else self.climb(Run(state, [], learning_from=1), BELIEFS)
 
     def _best(self) -> Run:

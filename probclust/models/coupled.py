@@ -146,7 +146,7 @@ class Coupled(ABC):
             learning: whether hyperparameters move too.
         """
 
-    def corrected(self, state: State, key: Array) -> State | None:
+    def debiased(self, state: State, key: Array) -> State | None:
         """With hyperparameters that are better than belief propagation's, and no longer move; or None."""
         return None
 

@@ -133,7 +133,9 @@ class ImageFit(CoupledFit):
         index = pd.MultiIndex.from_arrays(
             grid.inside.nonzero(), names=[f"axis_{n}" for n in range(len(grid.shape))]
         )
-        return report.label_frame(grid.gather(self.labels), grid.gather(self.responsibilities), grid.gather(self.entropy), index)
+        return report.label_frame(
+            grid.gather(self.labels), grid.gather(self.responsibilities), grid.gather(self.entropy), index
+        )
 
     # The posterior
 

@@ -51,7 +51,7 @@ class State(NamedTuple):
     own: Any
     alpha: Any
     """0 for an idle slot."""
-    corrected: Any = np.False_
+    debiased: Any = np.False_
 
 
 @compiled(static_argnums=0)
@@ -209,19 +209,19 @@ class Blend(Coupled):
 
         rows, words, parts = zip(*parallel_map(of_shard, range(len(state.rows))), strict=True)
         sums = np.sum(parts, axis=0)
-        if learning and for_alpha and not state.corrected:
+        if learning and for_alpha and not state.debiased:
             learnt = simplices.better_prior(alpha, sums[2:], sums[1], self._n_rows)
             alpha = np.clip(learnt, *_ALPHA_RANGE) * (alpha > 0)
-        return State(rows, words, counts, own, alpha, state.corrected), float(sums[0]) + float(
+        return State(rows, words, counts, own, alpha, state.debiased), float(sums[0]) + float(
             term
         ) + self._base
 
-    def corrected(self, state: State, key: Array) -> State | None:
+    def debiased(self, state: State, key: Array) -> State | None:
         """Where one cell says little, BP learns an alpha half as large again as the truth. Draws do not."""
         if not self.learns_alpha or isinstance(self.vocabulary, Text | Cells):
             return None
         weights, each = self.weights * (self.lengths > 0), self.n / self._n_rows
-        count = int(min(np.count_nonzero(weights), max(_DRAWN_TOKENS / each, _LEAST_DRAWN_ROWS)))
+        count = min(int(np.count_nonzero(weights)), max(int(_DRAWN_TOKENS / each), _LEAST_DRAWN_ROWS))
         if (sweeps := min(int(_DRAWN_COST / (count * each)), _MOST_SWEEPS)) < _MOST_SWEEPS // 4:
             return None
         order = np.random.default_rng(0).permutation(len(weights))
@@ -240,7 +240,7 @@ class Blend(Coupled):
             True,
         )
         alpha = np.clip(stochastic_alpha(posterior, inner, key, np.int32(sweeps)), *_ALPHA_RANGE)
-        return state._replace(alpha=np.pad(alpha, (0, len(state.alpha) - self.k)), corrected=np.True_)
+        return state._replace(alpha=np.pad(alpha, (0, len(state.alpha) - self.k)), debiased=np.True_)
 
     def _on(self, rows: np.ndarray) -> "Blend":
         """Some rows. Only the sweeps and the starts of `Simplices` can be used."""

@@ -117,10 +117,12 @@ class Lattice:
             total[stride:-stride] += strength * (flat[2 * stride :] + flat[: -2 * stride])
         return self._window(total)[self._inside].ravel()
 
-    def patch(self, radius: int) -> np.ndarray:
-        """The flat offsets of the pixels around one, along the axes whose neighbours are near."""
+    def patch(self, count: int) -> np.ndarray:
+        """The flat offsets of at least `count` pixels around one, along the axes with near neighbours."""
         strides = self.strides[self.strengths > 0.5]
-        return np.array(list(itertools.product(range(-radius, radius + 1), repeat=len(strides)))) @ strides
+        steps = np.array(list(itertools.product(range(-3, 4), repeat=len(strides))))
+        distances = (steps**2).sum(axis=1)
+        return steps[distances <= np.sort(distances)[:count][-1]] @ strides
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """What forming an image does to it that the Potts model knows nothing of: blur, rounding and saturation."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 

@@ -102,7 +102,7 @@ class ClosedForms(Palette):
     k: int = static()
 
     @property
-    def densities(self) -> Any:  # type: ignore[override]
+    def densities(self) -> Any:
         return self.components.densities
 
     def first(self, rows: Table, labels: np.ndarray) -> tuple[Tallied, int]:
@@ -186,7 +186,7 @@ class AnyDensity(Palette):
     k: int = static()
 
     @property
-    def densities(self) -> Any:  # type: ignore[override]
+    def densities(self) -> Any:
         return [self.emission.density]
 
     def room(self, sites: int) -> Any:

@@ -9,23 +9,20 @@ import jax
 import numpy as np
 
 from probclust.data.blocks import allocate
-from probclust.data.scales import glance, scales_of, without_gaps
+from probclust.data.scales import glance, without_gaps
 from probclust.data.table import Table
 from probclust.families.base import Need, Space
-from probclust.geometry.seeding import cluster_means, distances_to, matched_to_known
-from probclust.geometry.spaces import embed
-from probclust.geometry.spectral import partition
 from probclust.models.coupled import Coupled, Estimate, Named, Rule, Start
 from probclust.models.potts.lattice import FREE, Pixels
 from probclust.models.potts.optics import Optics
 from probclust.models.potts.palettes import Palette
 from probclust.models.potts.passes import Board
 from probclust.models.potts.posterior import COUPLING, LOCAL, Inner, Sweeper, mean_field
+from probclust.models.potts.starts import patch_labels
 
-_PATCHES = 2048
+_FIRST_ROWS = 2048
 _PROBES = 512
 _FIRST_COUPLING = 4.0  # against all of a pixel's neighbours
-_NOISY = 0.5  # of a channel's variance
 
 
 class State(NamedTuple):
@@ -50,7 +47,7 @@ class Field(Coupled):
     local = LOCAL
     propagates = False
     least_starts = 2
-    least_iterations = 18
+    least_iterations = 15
 
     @property
     def table(self) -> Table:
@@ -70,7 +67,7 @@ class Field(Coupled):
         return 1 if self.held else int(np.clip(2**15 // self.n, 2, 8))
 
     @property
-    def densities(self) -> Any:  # type: ignore[override]
+    def densities(self) -> Any:
         return self._sweeper("posterior").palette.densities
 
     @property
@@ -99,36 +96,12 @@ class Field(Coupled):
 
     # Starts
 
-    def _patch_means(self, rows: np.ndarray, number: int) -> np.ndarray:
-        """In turn: of patches, of those with their spread, of single pixels, and of another size."""
-        kind, variances = number % 4, scales_of(self.table).spread ** 2
-        wide = len(self.pixels.lattice.strides) < 3 and (self.optics.noise > _NOISY * variances).any()
-        radius = 0 if kind == 2 or self.coupling == 0 else 1 + (wide != (kind == 3))
-        around = self.pixels.around(rows, self.pixels.lattice.patch(radius))
-        around = np.where(around >= 0, around, rows[:, None])
-        points = embed(self.table.take(around.ravel()), self.space).reshape(*around.shape, -1)
-        means = points.mean(axis=1)
-        if kind != 1:
-            return means
-        spreads = points.std(axis=1)
-        return np.hstack([means, np.log(spreads + 0.1 * spreads.mean() + 1e-9)])
-
     def start(self, number: int, rng: np.random.Generator) -> Start:
-        """Labels for a sample of the rows, and `FREE` for the rest."""
-        labels, known = np.full(self.table.n_rows, FREE, np.int8), self.table.context.known
         if self.held:
-            return Start(labels)
-        rows = self.pixels.sample(_PATCHES, rng)
-        for own in range(self.k) if known is not None else ():
-            rows = np.union1d(rows, rng.permutation(np.flatnonzero(known[: len(labels)] == own))[:64])
-        points = self._patch_means(rows, number)
-        found = partition(points, self.k, rng, 4 if number == 0 else 1)
-        if known is not None and number == 0 and len(set(known[rows]) - {FREE}) == self.k:
-            given = known[rows] >= 0
-            centres = cluster_means(points[given], np.ones(given.sum()), known[rows][given], self.k)[1]
-            found = distances_to(centres, points).argmin(axis=0)
-        labels[rows] = matched_to_known(found, self.table.take(rows), self.k)
-        return Start(labels)
+            return Start(np.full(self.table.n_rows, FREE, np.int8))
+        return Start(
+            patch_labels(self.pixels, self.k, self.optics, self.space, number, self.coupling != 0, rng)
+        )
 
     def variations(self, state: State, rng: np.random.Generator) -> list[Start]:
         return []
@@ -157,7 +130,9 @@ class Field(Coupled):
         sweeper, rule = self._sweeper(need), "expect" if need == "posterior" else "maximise"
         places = self.pixels.places[:: max(self.table.n_rows // 2**16, 1)]
         seen = np.asarray(shares)[places & 1, :, places >> 1]
-        labelled = np.flatnonzero(seen.any(axis=1))[:: max(np.count_nonzero(seen.any(axis=1)) // _PATCHES, 1)]
+        labelled = np.flatnonzero(seen.any(axis=1))[
+            :: max(np.count_nonzero(seen.any(axis=1)) // _FIRST_ROWS, 1)
+        ]
         own, tallies = sweeper.palette.first(
             self.table.take(self.pixels.rows[places[labelled]]), seen[labelled].argmax(axis=1)
         )
