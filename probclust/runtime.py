@@ -105,6 +105,10 @@ def compiled(**jit_arguments: Any) -> Callable[[Callable[..., Result]], Callable
     return decorate
 
 
+stored = jax.lax.optimization_barrier
+"""Without it XLA works an array out again inside each use, often without vector instructions."""
+
+
 def static(**arguments: Any) -> Any:
     """A field of a `pytree` that is part of the compiled program, not an argument to it."""
     return dataclasses.field(metadata={"static": True}, **arguments)

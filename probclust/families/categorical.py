@@ -6,7 +6,6 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array
 
 from probclust.data.arguments import positive
@@ -19,7 +18,7 @@ from probclust.families.base import Blurred, BuiltIn, Form, Method, Need, Within
 from probclust.families.clusters import Clusters, Variable, draw_levels
 from probclust.families.counts import CountParams, Counts
 from probclust.families.special import namespace
-from probclust.runtime import pytree, static
+from probclust.runtime import pytree, static, stored
 
 MOST_LEVELS = 10_000
 _INDICATORS_UP_TO = 16  # levels of the average column; beyond, looking a level up is cheaper
@@ -174,7 +173,7 @@ class _Indicators(Form):
 
     def features(self, block: Block) -> Any:
         codes, items = block.values.astype(np.float64).T, self.components.items
-        spread = codes[items] if namespace(codes) is np else pick(lax.optimization_barrier(codes), items)
+        spread = codes[items] if namespace(codes) is np else pick(stored(codes), items)
         return (spread == self.components.levels.astype(np.float64)[:, None]).astype(np.float64)
 
     def log_likelihoods(self, features: Any) -> Array:

@@ -18,6 +18,7 @@ _MOST_MOMENTUM = 0.9
 _LEAST_ITERATIONS = 9
 _SEARCH_COST = 4e10  # by default, starts and their variations get about a second of one core each
 _TYPICAL_RUN = 60
+_BULKY_COST = 5e9  # of a sweep whose state takes hundreds of megabytes
 _SCREENING = 24, 300  # iterations for all starts, and for those that may yet win
 _OPTIMISM, _MARGIN = 5, 20
 _LEARNING_SHARE = 0.25  # learning hyperparameters before the clusters have parted would keep them together
@@ -48,6 +49,11 @@ def gain_to_come(history: list[float]) -> float:
     return 2 * np.ptp(last) * (1 if newer <= older else 10)
 
 
+def _next_gains(history: list[float]) -> float:
+    """For an objective that creeps on in ways that do not matter: about that of five more sweeps."""
+    return 2.5 * np.ptp(history[-3:]) if len(history) >= _LEAST_ITERATIONS else np.inf
+
+
 @dataclass
 class Ascent:
     """`restarts` and `tol` may be None, to suit what a sweep costs."""
@@ -71,6 +77,7 @@ class Ascent:
         its `rival` is left.
         """
         state, history, learning, streak = run.state, list(run.history), run.learning_from, 0
+        del run  # its state may be large
         plain = self.tol == 0 or rule.hard or not self.structure.propagates
         while len(history) < self.max_iter:
             momentum = 0 if plain else min(max(streak - 1, 0) / (streak + 2), _MOST_MOMENTUM)
@@ -89,7 +96,7 @@ class Ascent:
                 )
             state = moved
             history.append(objective)
-            to_come = gain_to_come(history)
+            to_come = gain_to_come(history) if self.structure.propagates else _next_gains(history)
             if objective + _OPTIMISM * to_come + _MARGIN < rival:
                 break
             if rule == BELIEFS and not learning and self.structure.propagates:
@@ -145,7 +152,8 @@ class Ascent:
     def _race(self, starts: list[Callable[[], Start]], leader: Run | None) -> Run:
         """The best of the `leader` and the starts, which run a few at a time so that few states are held."""
         heats, finals = (replace(self, tol=None, max_iter=min(self.max_iter, most)) for most in _SCREENING)
-        learnt, step = leader and leader.state, 8 if _TYPICAL_RUN * self.structure.cost < _SEARCH_COST else 2
+        learnt, cost = leader and leader.state, self.structure.cost
+        step = 8 if _TYPICAL_RUN * cost < _SEARCH_COST else 2 if cost < _BULKY_COST else 1
 
         def finish(rival: float, run: Run) -> Run:
             return run if run.converged else finals.climb(run, BELIEFS, _SCREENING_SHARE, rival)

@@ -23,7 +23,7 @@ from probclust.families.special import namespace
 from probclust.geometry.nearest import rank_scores
 from probclust.models.base import LabelRule, Model, Structure, Total, slots_for
 from probclust.models.population import Population
-from probclust.runtime import pytree, static
+from probclust.runtime import pytree, static, stored
 
 _CROWDING_LIMIT = {4: 1e4, 8: 1e9}  # by the bytes of a float
 _LEAST_INERTIA = 1e-300
@@ -179,7 +179,7 @@ class Centres(Structure):
         def expanded(values: Array) -> Array:
             rows = self.scaling.rows(values, dtype).T
             # With few columns XLA transposes a block faster than the matrix product does.
-            return mean @ (lax.optimization_barrier(rows) if self.d <= 8 else rows) + constant
+            return mean @ (stored(rows) if self.d <= 8 else rows) + constant
 
         def direct(values: Array) -> Array:
             return self.log_joint(params, Block(values, values[:, 0]))

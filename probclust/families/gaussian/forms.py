@@ -11,6 +11,7 @@ from probclust.data.blocks import Block, pick
 from probclust.families.base import Form, lost_in
 from probclust.families.gaussian import matrices as mat
 from probclust.families.gaussian.constraints import Covariances
+from probclust.runtime import stored
 
 
 class GaussianParams(NamedTuple):
@@ -72,11 +73,7 @@ class Centred(GaussianForm):
     def sums(self, features: Array, responsibilities: Array) -> MomentSums:
         weighted = features * responsibilities[:, None, :]
         diagonal = self.params.covariance.matrix.ndim == 2
-        second = (
-            (weighted * features).sum(axis=-1)
-            if diagonal
-            else weighted @ lax.optimization_barrier(features.mT)
-        )
+        second = (weighted * features).sum(axis=-1) if diagonal else weighted @ stored(features.mT)
         return MomentSums(weighted.sum(axis=-1), second, jnp.ones(()))
 
 
@@ -103,7 +100,7 @@ class Expanded(GaussianForm):
     def _with_ones(self, block: Block) -> Float[Array, "1+d rows"]:
         scaled = self.scaling.rows(block.values, self.dtype).T
         # The barrier has the transposed block stored once, not worked out again for every product.
-        return lax.optimization_barrier(lax.pad(scaled, self.dtype.type(1), [(1, 0, 0), (0, 0, 0)]))
+        return stored(lax.pad(scaled, self.dtype.type(1), [(1, 0, 0), (0, 0, 0)]))
 
     def features(self, block: Block) -> Any:
         factors = self._with_ones(block)

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from probclust.data.blocks import add_at, pick
 from probclust.models.network.links import Links, Network, block_size
-from probclust.runtime import pytree
+from probclust.runtime import pytree, stored
 
 _LIGHT_UP_TO = 4  # the weight of a pair. A heavier one's factor would underflow, so it is left to mean field
 _HALVED_FROM = 2**24  # pairs x blocks, from which messages are kept in float16
@@ -65,7 +65,7 @@ class Channels:
             (pairs, (there, back), old), (incoming, links, objective) = block, sums
             logs, old = there * log_rates + back * log_rates.T, old.astype(dtype)
             factor, ends = jnp.exp(logs - logs.max()).astype(dtype), jnp.stack([pairs.sources, pairs.targets])
-            cavities = jnp.exp(pick(log_shares, ends) - old)
+            cavities = jnp.exp(stored(pick(log_shares, ends)) - old)
             totals = jnp.maximum(cavities.sum(axis=2), tiny)
             first, second = cavities / totals[..., None]
             told = jnp.stack([second @ factor.T, first @ factor])

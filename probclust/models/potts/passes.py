@@ -13,6 +13,7 @@ from probclust.families.base import Form
 from probclust.geometry.nearest import rank_scores
 from probclust.models.potts.lattice import ABSENT, FREE, Sites
 from probclust.models.potts.palettes import Own, Palette
+from probclust.runtime import stored
 
 Mode = Literal["soft", "hard", "draw"]
 
@@ -47,19 +48,15 @@ def uniforms(salt: Array, first: Any, count: int) -> Array:
     return (bits >> 8).astype(np.int32).astype(np.float32) * np.float32(2**-24)
 
 
-_stored = lax.optimization_barrier
-"""Without it XLA works an array out again inside each use, and no longer with vector instructions."""
-
-
 def _over_classes(terms: Array) -> Array:
     """As a sum of slices, which is faster than a reduction."""
-    return _stored(reduce(jnp.add, terms))
+    return stored(reduce(jnp.add, terms))
 
 
 def _odds(logs: Array) -> tuple[Array, Array, Array]:
     """Against the likeliest class; with their total, and that class's log."""
-    peak = _stored(jnp.maximum(reduce(jnp.maximum, logs := _stored(logs)), -1e30))
-    odds = _stored(jnp.exp(logs - peak))
+    peak = stored(jnp.maximum(reduce(jnp.maximum, logs := stored(logs)), -1e30))
+    odds = stored(jnp.exp(logs - peak))
     return odds, _over_classes(odds), peak
 
 
@@ -103,8 +100,8 @@ def sweep(
     def visit(form: Form, colour: Any, others: Array, number: Any, board: Board) -> tuple[Board, Array, Any]:
         index, start = colour * len(sites.starts) + number, sites.starts[number]
         block, field = (
-            _stored(sites.blocks.block(index)),
-            _stored(field_at(others, _stored(start + sites.offsets[colour]))),
+            stored(sites.blocks.block(index)),
+            stored(field_at(others, stored(start + sites.offsets[colour]))),
         )
         features, codes, seen = form.features(block), block.context.known, block.weights > 0
         logs = form.log_likelihoods(features)
@@ -115,20 +112,20 @@ def sweep(
         odds, total, peak = _odds(logs + coupling * field)
         if mode == "hard":
             odds, total = (rank_scores(odds)[0] == classes).astype(dtype), jnp.ones_like(total)
-        chances = _stored(odds * _stored(jnp.where(present, 1 / total, 0)))
+        chances = stored(odds * stored(jnp.where(present, 1 / total, 0)))
         old = lax.dynamic_slice(
             board.shares, (colour, zero, start), (1, k, size), allow_negative_indices=False
         )[0]
-        new = chosen = _stored(jnp.where(rate > 0, old + rate * (chances - old), old))
+        new = chosen = stored(jnp.where(rate > 0, old + rate * (chances - old), old))
         labels = board.labels
         if labels is not None:
-            label = _stored(
+            label = stored(
                 jnp.where(present, _drawn(chances, uniforms(salt, index * size, size)), FREE).astype(np.int8)
             )
             labels = lax.dynamic_update_slice(
                 labels, label[None], (colour, start), allow_negative_indices=False
             )
-            chosen = _stored((label == classes).astype(dtype))
+            chosen = stored((label == classes).astype(dtype))
         shares = lax.dynamic_update_slice(
             board.shares, new[None], (colour, zero, start), allow_negative_indices=False
         )
@@ -142,7 +139,7 @@ def sweep(
             agreement - expected,
             square - expected**2,
         )
-        weighted = _stored(chosen * block.weights)
+        weighted = stored(chosen * block.weights)
         totals = Totals(weighted, chosen, *(jnp.where(present, term, 0) for term in terms))
         return Board(shares, labels), weighted, (totals, form.sums(features, weighted.astype(precision)))
 
