@@ -99,11 +99,12 @@ def segment(
     coupling: float | None = None,
     spacing: Any = None,
     channel_axis: Any = "auto",
+    alpha: bool | None = None,
     covariance: str = "full",
     **options: Any,
 ) -> Fit:
     """`fit(Potts(Gaussian(covariance), k, ...), image, engine, mask=mask, **options)`."""
-    model = Potts(Gaussian(covariance), k, coupling, spacing, channel_axis)
+    model = Potts(Gaussian(covariance), k, coupling, spacing, channel_axis, alpha=alpha)
     return fit(model, image, engine, mask=mask, **options)
 
 

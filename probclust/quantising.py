@@ -45,6 +45,7 @@ def quantise(
     engine: Engine | None = None,
     *,
     channel_axis: Any = "auto",
+    alpha: bool | None = None,
     seed: Any = 0,
     progress: bool | None = None,
 ) -> Quantised:
@@ -53,13 +54,13 @@ def quantise(
     Args:
         colours: the most that the result has, by `KMeans`; or a model such as `GMM(16)`.
     """
-    pixels, grid = open_image(image, check_channel_axis(channel_axis), mask)
+    pixels, grid = open_image(image, check_channel_axis(channel_axis), mask, alpha=alpha)
     rows, counts, which = _distinct(pixels)
     model = colours if isinstance(colours, Model) else KMeans(colours)
     if isinstance(check_model(model), CoupledModel):
         raise InputError(f"colours must be a number, KMeans or a mixture, not {model}: see pc.segment")
-    if model is not colours and counts is not None:
-        model = KMeans(min(model.most_clusters, len(rows)))
+    if model is not colours and len(np.unique(rows[:: len(rows) // 4096 + 1], axis=0)) < model.most_clusters:
+        model = KMeans(min(model.most_clusters, len(np.unique(rows, axis=0))))
     found = fit(
         model,
         rows.astype(np.float32) if rows.itemsize <= 2 else rows,
@@ -68,12 +69,11 @@ def quantise(
         progress=progress,
         frequencies=counts,
     )
-    sizes = np.bincount(found.labels, counts, found.k)
-    sums = [
-        np.bincount(found.labels, np.nan_to_num(own) * (1.0 if counts is None else counts), found.k)
-        for own in rows.T
-    ]
-    palette = np.transpose(sums / np.maximum(sizes, 1))
+
+    def total(terms: np.ndarray) -> np.ndarray:
+        return np.bincount(found.labels, terms * (1.0 if counts is None else counts), found.k)
+
+    palette = np.transpose([total(np.nan_to_num(own)) / np.maximum(total(own == own), 1) for own in rows.T])
     palette = (palette if pixels.dtype.kind == "f" else palette.round()).astype(pixels.dtype)
 
     labels, result = grid.spread(found.labels[which], -1), np.array(as_array(image), pixels.dtype)

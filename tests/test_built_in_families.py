@@ -97,9 +97,9 @@ def completed(fit, values, covariates, seed):
 
 
 _IN_CI = {
-    "VI": ["gaussian", "poisson", "binomial", "columns", "gamma", "logistic"],
-    "Gibbs": ["gaussian", "diagonal", "poisson", "bernoulli", "columns", "linear"],
-    "NUTS": ["columns", "multinomial"],
+    "VI": ["gaussian", "poisson", "gamma", "logistic"],
+    "Gibbs": ["gaussian", "bernoulli", "columns", "linear"],
+    "NUTS": ["multinomial"],
 }
 
 

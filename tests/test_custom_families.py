@@ -298,7 +298,12 @@ def test_a_new_row_outside_the_support():
 
 @pytest.mark.parametrize(
     ("one", "data"),
-    [(pc.Gaussian(name), blobs()) for name in NAMES]
+    [
+        pytest.param(
+            pc.Gaussian(name), blobs(), marks=[pytest.mark.slow] * (name not in ("full", "tied_diag"))
+        )
+        for name in NAMES
+    ]
     + [(pc.Poisson(), COUNTS), (Counts(), COUNTS), (NormalGamma(), blobs()[:, 0])]
     + [(Dice(), np.random.default_rng(0).multinomial(12, [0.2, 0.3, 0.5], 200))],
     ids=lambda value: str(value) if isinstance(value, pc.Family) else "",

@@ -188,8 +188,33 @@ def test_a_small_class_and_classes_that_differ_only_in_spread():
     spot = np.hypot(*(np.indices(SHAPE) - 40)) < 9
     truth = np.where(spot, 2, TRUTH > 0)
     assert (pc.segment(truth + 0.4 * NOISE, 3, engine=pc.EM()).labels[spot] == 2).mean() > 0.9
-    found = pc.segment(np.where(TRUTH > 0, 3, 1) * NOISE, 2, engine=pc.EM())
-    assert pc.metrics.ari((TRUTH > 0).ravel(), found.labels.ravel()) > 0.9
+    found = pc.segment(np.where(TRUTH > 0, 3, 1) * NOISE, 2)
+    assert pc.metrics.purity((TRUTH > 0).ravel(), found.labels.ravel()) > 0.96
+
+
+@pytest.mark.parametrize(("side", "noise"), [(4, 0.1), (6, 0.25)])
+def test_a_tiny_object_is_found(side, noise):
+    truth = (np.abs(np.indices(SHAPE) - 40 + 0.5) < side / 2).all(axis=0)
+    for seed in range(3):
+        assert (pc.segment(truth + noise * NOISE, 2, seed=seed).labels != truth).sum() <= 3
+
+
+def test_a_flat_jpeg_has_no_halo_and_specks_are_cleaned():
+    disc, file = np.hypot(*(np.indices(SHAPE) - 64)) < 35, io.BytesIO()
+    Image.fromarray(clipped(50 + 150 * disc)).save(file, "JPEG")
+    assert accuracy(pc.segment(Image.open(file), 2), disc) == 1
+    assert accuracy(pc.segment(disc ^ (NOISE > 1.3), 2), disc) > 0.99
+
+
+def test_a_sparse_channel_is_not_alpha():
+    sparse = clipped(np.where(TRUTH == 2, 220 + 30 * NOISE.T.reshape(SHAPE), 0))
+    others = [clipped(70 + 50 * TRUTH + 25 * np.roll(NOISE, shift)) for shift in (500, 900, 1300)]
+    for last, alpha in ((sparse, None), (255 * (TRUTH == 2), False)):
+        found = pc.segment(np.dstack([*others, last]), 3, engine=pc.EM(), alpha=alpha)
+        assert (found.labels >= 0).all() and len(found.columns) == 4 and accuracy(found) > 0.99
+    opaque = pc.segment(np.dstack([*others, 255 + 0 * TRUTH]), 3, engine=pc.EM())
+    assert "alpha" in opaque.summary()
+    assert (opaque.predict(np.dstack([*others, 127 + 0 * TRUTH])) == TRUTH).mean() > 0.99
 
 
 def test_channels_and_alpha():
@@ -363,3 +388,10 @@ def test_quantising_keeps_alpha_and_few_colours():
     found = pc.quantise(image, 16)
     assert (found.image == image).all() and len(found.palette) == 3
     assert_array_equal(found.labels < 0, NOISE >= 1)
+    assert len(pc.quantise(TRUTH / 2, 16).palette) == 3
+
+
+def test_a_gap_does_not_darken_the_palette():
+    image = 100 + 50 * (TRUTH > 0)[:40, :50, None] + np.random.default_rng(9).normal(size=(40, 50, 3))
+    image[::2, :, 0] = np.nan
+    assert_allclose(np.sort(pc.quantise(image, pc.GMM(2)).palette, axis=0), [[100] * 3, [150] * 3], atol=0.5)

@@ -354,3 +354,49 @@ def test_mmsb_chooses_k_by_held_out_links():
 def test_refusals(call, message, fit):
     with pytest.raises(pc.InputError, match=message):
         call(fit)
+
+
+@pytest.mark.parametrize("corrected", [False, True])
+def test_dense_graphs(corrected):
+    for seed in range(3):
+        links = dense_graph(np.random.default_rng(seed), (0.5 + 0.4 * np.eye(3))[TRUTH][:, TRUTH])
+        found = pc.fit(pc.SBM(3, corrected), links)
+        assert found.converged and pc.metrics.ari(TRUTH, found) == 1
+    assert pc.select(pc.SBM, links, k=range(1, 5), degree_corrected=corrected).best.k == 3
+    assert found.sample().sum() == pytest.approx(links.sum(), rel=0.03)
+    noise = dense_graph(np.random.default_rng(0), np.full((120, 120), 0.7))
+    choice = pc.select(pc.SBM, noise, k=[1, 2], degree_corrected=corrected)
+    assert choice.best.k == 1 and choice.fits[2, corrected].converged
+
+
+def test_weights_do_not_change_the_chance_of_a_link():
+    pairs = np.column_stack(np.triu_indices(120, 1))
+    weights = np.triu(GRAPH * np.random.default_rng(0).integers(1, 4, GRAPH.shape))
+    found = pc.fit(pc.SBM(3), weights + weights.T, QUICK)
+    assert found.link_probability(pairs).sum() == pytest.approx(GRAPH.sum() / 2, rel=0.02)
+
+
+def test_nodes_are_matched_by_name():
+    names, order = np.array([f"n{node}" for node in range(120)]), np.random.default_rng(0).permutation(120)
+    frame = pd.DataFrame(GRAPH, names, names)
+    found, shuffled = pc.fit(pc.SBM(3), frame, QUICK), frame.iloc[order, order]
+    again = pc.fit(pc.SBM(3), shuffled, init=found)
+    assert pc.metrics.ari(TRUTH[order], again.labels) == pc.metrics.ari(found, again) == 1
+    assert pc.metrics.modularity(shuffled, found) == pytest.approx(pc.metrics.modularity(GRAPH, TRUTH))
+    assert found.predict(shuffled.loc["n119"]) == found.labels[119]
+    for call, message in [
+        (lambda: found.predict(frame.rename(columns={"n3": "m3"})), "lacks column 'n3'"),
+        (lambda: pc.fit(pc.SBM(2), frame.add_prefix("other ", axis=1)), "bipartite=True"),
+        (lambda: pc.fit(pc.SBM(2), np.column_stack([*GRAPH.nonzero(), GRAPH[GRAPH > 0]])), "three columns"),
+        (lambda: pc.stability(pc.SBM(2), GRAPH), "rows of a table"),
+        (lambda: pc.gap(lambda k: pc.Potts(pc.Gaussian(), k), GRAPH), "rows of a table"),
+        (lambda: pc.plot.top_words(found), "no words"),
+    ]:
+        with pytest.raises(pc.InputError, match=message):
+            call()
+
+
+def test_a_new_node_without_links_is_placed_by_its_attributes():
+    ages = pd.DataFrame({"age": 20 * TRUTH + np.random.default_rng(0).normal(30, 2, 120)})
+    found = pc.fit(pc.SBM(3), GRAPH, pc.BP(restarts=1), covariates=ages)
+    assert (found.predict(0 * GRAPH, covariates=ages) == found.labels).all()

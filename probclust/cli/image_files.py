@@ -12,7 +12,7 @@ import numpy as np
 import tifffile
 from PIL import Image, ImageOps
 
-from probclust.data.images import MOST_PIXELS
+from probclust.data.images import MOST_PIXELS, find_channel_axis
 from probclust.errors import InputError
 
 Writers = dict[str, Callable[[Path], object]]
@@ -35,6 +35,7 @@ class ImageFile:
     pixels: np.ndarray
     """With any channels last."""
     channels: bool
+    alpha: bool = False
     spacing: tuple[float, ...] | None = None
     unit: str = ""
     nifti: Any = None
@@ -67,22 +68,23 @@ class ImageFile:
     def _like_nifti(self, array: np.ndarray) -> Any:
         """Only the geometry is kept: the rest of a header describes the input's values."""
         source, extra = self.nifti.header, array.shape[len(self.shape) :]
-        image = type(self.nifti)(array.reshape((*self.nifti.shape, 1)[:3] + extra), self.nifti.affine)
+        image = type(self.nifti)(
+            array.reshape((*self.shape, 1)[:3] + extra if extra else self.shape), self.nifti.affine
+        )
         image.set_qform(self.nifti.get_qform(), int(source["qform_code"]))
         image.set_sform(self.nifti.get_sform(), int(source["sform_code"]))
         image.header.set_xyzt_units(source.get_xyzt_units()[0])
         return image
 
 
-def read_image_file(path: Path) -> ImageFile:
+def read_image_file(path: Path, channel_axis: Any = "auto", axes: int | None = None) -> ImageFile:
+    """The other arguments are as for an array, and serve a TIFF file that does not name its axes."""
     name = path.name.lower()
-    reader = (
-        _nifti
-        if name.endswith((".nii", ".nii.gz"))
-        else _tiff
-        if name.endswith((".tif", ".tiff"))
-        else _picture
-    )
+    reader: Any = _nifti if name.endswith((".nii", ".nii.gz")) else _picture
+    if name.endswith((".tif", ".tiff")):
+        reader = partial(_tiff, channel_axis=channel_axis, count=axes)
+    elif channel_axis != "auto":
+        raise InputError(f"--channel-axis is for TIFF files: {path} says where its channels are")
     path.open("rb").close()
     try:
         return reader(path)
@@ -111,10 +113,10 @@ def _picture(path: Path) -> ImageFile:
     elif image.mode == "P" or len(image.getbands()) > 1:
         image = image.convert("RGB")
     pixels = np.asarray(image)
-    return ImageFile(pixels, pixels.ndim == 3)
+    return ImageFile(pixels, pixels.ndim == 3, image.mode in ("LA", "RGBA"))
 
 
-def _tiff(path: Path) -> ImageFile:
+def _tiff(path: Path, channel_axis: Any, count: int | None) -> ImageFile:
     with tifffile.TiffFile(path) as file:
         if not file.series:
             raise InputError("holds no image")
@@ -127,12 +129,22 @@ def _tiff(path: Path) -> ImageFile:
             pixels, axes = series.asarray(), series.axes
         if (colours := series.keyframe.colormap) is not None and not file.is_imagej:
             pixels, axes = colours.T[pixels], axes + "S"
-        if series.keyframe.photometric == tifffile.PHOTOMETRIC.MINISWHITE and pixels.dtype.kind in "bu":
+        # tifffile marks an array of booleans so, without meaning that true is black.
+        negative = series.keyframe.photometric == tifffile.PHOTOMETRIC.MINISWHITE
+        if negative and pixels.dtype.kind in ("u" if file.is_shaped else "bu"):
             pixels = ~pixels
+        alpha = "S" in axes and tuple(series.keyframe.extrasamples)[-1:] in ((1,), (2,))
+    if channel_axis != "auto" or ("Q" in axes and not set(axes) & set("CS")):
+        try:
+            found = find_channel_axis(pixels.shape, channel_axis, count)
+        except InputError as error:
+            advice = str(error).replace("channel_axis=", "--channel-axis ").replace("None", "none")
+            raise InputError(f"does not name its axes, and {advice}") from None
+        axes = "".join("C" if place == found else "Q" for place in range(pixels.ndim))
     channels = [place for place, axis in enumerate(axes) if axis in "CS"]
     if len(channels) > 1 or "T" in axes or len(axes) - len(channels) > 3:
         raise InputError(f"has the axes {axes}, of shape {pixels.shape}: save one image or volume of it")
-    return ImageFile(np.moveaxis(pixels, channels[0], -1) if channels else pixels, bool(channels))
+    return ImageFile(np.moveaxis(pixels, channels[0], -1) if channels else pixels, bool(channels), alpha)
 
 
 def _nifti(path: Path) -> ImageFile:
@@ -146,13 +158,13 @@ def _nifti(path: Path) -> ImageFile:
         raise InputError(f"has shape {pixels.shape}, with more than one axis of channels")
     spacing, unit = tuple(map(float, image.header.get_zooms()[:3])), image.header.get_xyzt_units()[0]
     return ImageFile(
-        pixels.reshape(*space, *rest), bool(rest), spacing, "" if unit == "unknown" else unit, image
+        pixels.reshape(*space, *rest), bool(rest), False, spacing, "" if unit == "unknown" else unit, image
     )
 
 
 def read_companion(path: Path, option: str, image: ImageFile) -> np.ndarray:
     """A mask or scribbles: one number for each of the image's pixels. A clear pixel is 0."""
-    own = read_image_file(path)
+    own = read_image_file(path, axes=len(image.shape))
     if own.shape != image.shape:
         raise InputError(f"{option} {path} has shape {own.shape}, but the image has {image.shape}")
     if (
@@ -165,9 +177,7 @@ def read_companion(path: Path, option: str, image: ImageFile) -> np.ndarray:
         )
     if not own.channels:
         return own.pixels
-    colours, alpha = (
-        (own.pixels[..., :-1], own.pixels[..., -1]) if own.pixels.shape[-1] in (2, 4) else (own.pixels, 1)
-    )
+    colours, alpha = (own.pixels[..., :-1], own.pixels[..., -1]) if own.alpha else (own.pixels, 1)
     if (colours != colours[..., :1]).any():
         raise InputError(f"{option} {path} has colours: save it as a grey image")
     return colours[..., 0] * (alpha > 0)

@@ -30,6 +30,13 @@ def add_command(commands: "argparse._SubParsersAction") -> None:
         metavar="A,B,C",
         help="a pixel's size along each axis (default: a NIfTI file's)",
     )
+    add(
+        "--channel-axis",
+        type=_axis,
+        default="auto",
+        metavar="N",
+        help="of a TIFF file: an axis's number, or none",
+    )
     add("--coupling", type=float, help="how much neighbours count (default: learnt)")
     add("--fast", action="store_true", help="use mean field, whose probabilities are overconfident")
     add("--seed", type=seed, default=0, help="seed of the starts and the draws (default: 0)")
@@ -54,3 +61,9 @@ def _sizes(text: str) -> tuple[float, ...]:
         raise argparse.ArgumentTypeError(
             f"expected sizes between commas, as in 1,1,2.5, not {text!r}"
         ) from None
+
+
+def _axis(text: str) -> int | str | None:
+    if not (text.lower() in ("auto", "none") or text.removeprefix("-").isdecimal()):
+        raise argparse.ArgumentTypeError(f"expected an axis's number from 0, or none, not {text!r}")
+    return {"auto": "auto", "none": None}[text.lower()] if text.isalpha() else int(text)

@@ -23,7 +23,8 @@ PICTURE = "segmentation.png"
 
 
 def segment_file(arguments: argparse.Namespace) -> str:
-    image, out = read_image_file(arguments.file), arguments.out
+    axes, out = arguments.spacing and len(arguments.spacing), arguments.out
+    image = read_image_file(arguments.file, arguments.channel_axis, axes)
     if out and out.exists() and not out.is_dir():
         raise InputError(f"--out {out} is a file, not a folder")
     created = bool(out) and not out.exists()
@@ -47,7 +48,9 @@ def _segment(image: ImageFile, arguments: argparse.Namespace) -> str:
     spacing, unit = (arguments.spacing, "") if arguments.spacing else (image.spacing, image.unit)
 
     def model(k: int) -> Potts:
-        return Potts(Gaussian(), k, arguments.coupling, spacing, -1 if image.channels else None)
+        return Potts(
+            Gaussian(), k, arguments.coupling, spacing, -1 if image.channels else None, alpha=image.alpha
+        )
 
     model(max(span[-1] for span in arguments.k))  # refuses a vast range before it is listed
     ks = sorted({k for span in arguments.k for k in span})

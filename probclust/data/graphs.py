@@ -111,6 +111,10 @@ def _checked(entries: Any, rows: Any, columns: Any) -> Graph:
     return Graph(matrix, rows, columns)
 
 
+def _are_positions(names: Any) -> bool:
+    return names.tolist() == list(range(len(names)))
+
+
 def _from_matrix(data: Any, bipartite: bool) -> Graph:
     from scipy.sparse import coo_array
 
@@ -120,6 +124,11 @@ def _from_matrix(data: Any, bipartite: bool) -> Graph:
             as_text = data.index.astype(str), data.columns.astype(str)
             if as_text[0].is_unique and set(as_text[0]) == set(as_text[1]):
                 data = data.iloc[:, as_text[1].get_indexer(as_text[0])]
+            elif not any(_are_positions(names) for names in (data.index, data.columns)):
+                raise InputError(
+                    "the rows and the columns have different names: give both the nodes' names, or pass "
+                    "bipartite=True if they are two kinds of node"
+                )
         rows, columns = data.index, data.columns
     source = open_source(data)
     if source.flat or any(coding.kind != "boolean" for coding in source.codings.values()):
@@ -128,10 +137,12 @@ def _from_matrix(data: Any, bipartite: bool) -> Graph:
             "columns source and target"
         )
     cells = np.column_stack(source.cells) if isinstance(source.cells, list) else source.cells
-    if not bipartite and source.shape[1] == 2 < source.shape[0] and not source.sparse and cells.max() > 1:
+    narrow = source.shape[1] in (2, 3) and source.shape[0] > source.shape[1] and not source.sparse
+    if not bipartite and narrow and cells[:, :2].max() > 1:
+        names = ["source", "target", "weight"][: source.shape[1]]
         raise InputError(
-            "two columns could be an edge list or a bipartite graph: pass "
-            "pandas.DataFrame(edges, columns=['source', 'target']), or bipartite=True"
+            f"{('two', 'three')[len(names) - 2]} columns could be an edge list or a bipartite graph: pass "
+            f"pandas.DataFrame(edges, columns={names}), or bipartite=True"
         )
     return _checked(coo_array(cells, dtype=np.float64), rows, columns)
 

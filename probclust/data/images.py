@@ -21,6 +21,7 @@ class Grid(NamedTuple):
     shape: tuple[int, ...]
     mask: np.ndarray | None
     channel_axis: int | None
+    alpha: bool = False
 
     @property
     def inside(self) -> np.ndarray:
@@ -58,7 +59,7 @@ def check_channel_axis(axis: Any) -> Any:
     return axis
 
 
-def _channel_axis(shape: tuple[int, ...], given: Any, axes: int | None) -> int | None:
+def find_channel_axis(shape: tuple[int, ...], given: Any, axes: int | None) -> int | None:
     """`axes` is the number of the grid's own, if the mask or the spacing tells it."""
     if isinstance(given, int) and not -len(shape) <= given < len(shape):
         raise InputError(f"channel_axis is {given}, but the image has shape {shape}")
@@ -88,14 +89,16 @@ def _channel_axis(shape: tuple[int, ...], given: Any, axes: int | None) -> int |
     )
 
 
-def _has_alpha(pixels: Any) -> bool:
-    """The last of two or four channels is an opacity if most pixels are clear or opaque."""
-    if pixels.shape[-1] not in (2, 4):
+def _has_alpha(image: Any, pixels: Any) -> bool:
+    """Pillow says so. In an array it is the last of four channels, if what is not clear is mostly opaque."""
+    if hasattr(image, "has_transparency_data"):
+        return image.mode in ("LA", "RGBA", "P", "PA")
+    if pixels.shape[-1] != 4:
         return False
     last = pixels[..., -1]
     top = last.max()
-    return (
-        top in _OPAQUE and last.min() >= 0 and 2 * np.count_nonzero((last == top) | (last == 0)) > last.size
+    return bool(
+        top in _OPAQUE and last.min() >= 0 and 2 * np.count_nonzero(last == top) > np.count_nonzero(last)
     )
 
 
@@ -118,11 +121,11 @@ def as_array(image: Any) -> np.ndarray:
 
 
 def open_image(
-    image: Any, channel_axis: Any = "auto", mask: Any = None, axes: int | None = None
+    image: Any, channel_axis: Any = "auto", mask: Any = None, axes: int | None = None, alpha: Any = None
 ) -> tuple[np.ndarray, Grid]:
     """Pixels x channels, without any alpha channel. Clear pixels are outside the mask."""
     pixels, hidden = as_array(image), np.ma.getmask(image)
-    axis = _channel_axis(pixels.shape, channel_axis, axes if mask is None else np.ndim(mask))
+    axis = find_channel_axis(pixels.shape, channel_axis, axes if mask is None else np.ndim(mask))
     pixels = pixels[..., None] if axis is None else np.moveaxis(pixels, axis, -1)
     shape = pixels.shape[:-1]
     if len(shape) not in (2, 3) or not pixels.size:
@@ -134,13 +137,17 @@ def open_image(
     masks = [] if mask is None else [_read_mask(mask, shape)]
     if hidden is not np.ma.nomask:
         masks.append(~(hidden if axis is None else np.any(hidden, axis)))
-    if _has_alpha(pixels):
+    if alpha not in (None, False) and (alpha is not True or pixels.shape[-1] < 2):
+        raise InputError(
+            f"alpha must be None, False, or True for an image of several channels, not {alpha!r}"
+        )
+    if alpha := bool(_has_alpha(image, pixels) if alpha is None else alpha):
         masks.append(pixels[..., -1] > 0)
         pixels = pixels[..., :-1]
     inside: Any = np.logical_and.reduce(masks) if masks else np.True_
     if not inside.any():
         raise InputError("the mask has no pixels in it")
-    grid = Grid(shape, None if inside.all() else inside, axis)
+    grid = Grid(shape, None if inside.all() else inside, axis, alpha)
     return grid.gather(pixels), grid
 
 
@@ -149,10 +156,11 @@ def read_image(
     channel_axis: Any = "auto",
     mask: Any = None,
     axes: int | None = None,
+    alpha: Any = None,
     known_labels: Any = None,
 ) -> Table:
     """A pixel that is NaN stays on the grid, and does not count."""
-    rows, grid = open_image(image, channel_axis, mask, axes)
+    rows, grid = open_image(image, channel_axis, mask, axes, alpha)
     if (
         rows.dtype.kind == "f"
         and (wrong := np.abs(rows) > min(LARGEST_VALUE, np.finfo(rows.dtype).max.item())).any()

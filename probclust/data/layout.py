@@ -49,6 +49,7 @@ class Layout:
 
     def open(self, new: Any) -> Source:
         """New rows, with the columns that the model uses. Frames are matched by name."""
+        new = new.reshape(1, -1) if hasattr(new, "toarray") and new.ndim == 1 else new
         source = open_source(new, self.names if self.named else None)
         if source.index is not None and self.named:
             return source

@@ -5,7 +5,7 @@ import dataclasses
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from typing import Any, Literal, Protocol, TypeVar, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import jax
 import numpy as np
@@ -59,6 +59,17 @@ class OnColumns:
 
 
 Method = Space | Blurred | Dealer | OnColumns
+
+
+class Widening(NamedTuple):
+    """What is done to clusters' variances, in the data's units."""
+
+    added: Any
+    pooling: Any
+    """How far they are drawn towards the common one."""
+    least: Any
+    least_share: Any
+    """Of the clusters' mean."""
 
 
 def lost_in(exact: Array, dtype: Any) -> Array:
@@ -191,8 +202,7 @@ class Components(ABC):
         """Whether `widened` does anything."""
         return False
 
-    def widened(self, sizes: Array, statistics: Statistics, variances: Array, pooling: Any) -> Statistics:
-        """With each spread drawn by `pooling` towards the common one, and slots x d `variances` added."""
+    def widened(self, sizes: Array, statistics: Statistics, widening: Widening) -> Statistics:
         return statistics
 
     def blend(self, old: Statistics, new: Statistics, share: Float[Array, " slots"]) -> Statistics:

@@ -33,12 +33,14 @@ class Labels(NamedTuple):
 
 
 def index_of(values: Any) -> Any:
-    return values.index if is_pandas(values) else None
+    return values._table.index if isinstance(values, Fit) else values.index if is_pandas(values) else None
 
 
 def read_labels(labels: Any, name: str = "labels", noise: Hashable = None, index: Any = None) -> Labels:
     """A pandas series that holds `index` in another order is aligned to it."""
-    values = _as_array(labels.labels if isinstance(labels, Fit) else in_row_order(labels, index), name)
+    if isinstance(labels, Fit):
+        labels = labels.labels if (own := index_of(labels)) is None else pd.Series(labels.labels, own)
+    values = _as_array(in_row_order(labels, index), name)
     try:
         codes, names = pd.factorize(values.ravel() if isinstance(values, np.ndarray) else values)
     except TypeError as error:

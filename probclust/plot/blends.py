@@ -27,6 +27,8 @@ def top_words(
 ) -> Axes:
     """A panel of bars for each of the `topics`, by default the 20 largest. Other keywords go to `fit.top`."""
     _require_fit(fit)
+    if not hasattr(fit, "top"):
+        raise InputError(f"{fit.model} has no words to rank")
     table = fit.top(n, names, **ranking)
     shown = list(range(min(fit.k, _MOST_TOPICS))) if topics is None else np.ravel(topics).tolist()
     if not shown or max(whole_number("a topic", topic, least=0) for topic in shown) >= fit.k:
@@ -57,7 +59,8 @@ def top_words(
 def proportions(fit: Fit, groups: Any = None, *, ax: Axes | None = None, seed: int = 0) -> Axes:
     """A stacked bar for each row. Rows are sorted by `groups`, if given, then by their largest cluster."""
     _require_fit(fit)
-    shares = fit.responsibilities
+    if (shares := fit.responsibilities).ndim > 2:
+        raise InputError("an image has no rows to stack: use pc.plot.segmentation")
     codes, names = np.zeros(len(shares), int), pd.Index([])
     if groups is not None:
         if np.shape(groups) != (len(shares),):

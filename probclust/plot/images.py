@@ -49,7 +49,7 @@ def segmentation(
         rows = fit._layout.write(fit._data("the picture", ": pass the image").all_rows())
         pixels = grid.spread(rows.reshape(len(rows), -1), np.nan, np.float32)
     else:
-        rows, own = open_image(image, grid.channel_axis)
+        rows, own = open_image(image, grid.channel_axis, alpha=grid.alpha)
         if own.shape != grid.shape:
             raise InputError(f"image has shape {own.shape}, but the fitted one had {grid.shape}")
         pixels = own.spread(rows, np.nan, np.float32)

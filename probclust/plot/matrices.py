@@ -92,7 +92,7 @@ def _pairs(source: Any, data: Any, k: int | None, most: int, seed: int) -> _Pair
     rows = style.sample_rows(codes, most, seed)
     try:
         matrix, meaning = source.co_clustering()[np.ix_(rows, rows)], "posterior probability of one cluster"
-    except InputError:  # there is no posterior, or there are too many rows for it
+    except (InputError, AttributeError):  # it is no mixture, has no posterior, or has too many rows for it
         shares = source.responsibilities.reshape(len(codes), -1)[rows]
         matrix = np.maximum(shares @ shares.T, np.eye(len(rows)))
         meaning = "probability of one cluster, from the responsibilities"

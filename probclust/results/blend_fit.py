@@ -204,18 +204,23 @@ class BlendFit(CoupledFit):
             table, lambda rows: self._apply(rows).bounds() + self._vocabulary.base(rows), 0.0
         )
 
+    @property
+    def _can_sample(self) -> bool:
+        return self._has_data and self._solution.posterior is None and bool((self._table.weights == 1).all())
+
     def proportions(
         self, new: Any = None, *, level: float = 0.95, seed: Any = 0, covariates: Any = None
     ) -> "pd.DataFrame":
         """The mean, SD and central interval of each proportion of the fitted rows, or of `new` ones.
 
-        They are by Gibbs sampling with the clusters held at `params`, unless an MCMC fit kept them.
+        They are by Gibbs sampling. For new rows, and for text without MCMC, the clusters are held still.
         """
         import pandas as pd
         from scipy.stats import beta
 
         tails, seed, known = tails_of(level), read_seed(seed), None
-        if new is None and self._diagnosis and PROPORTIONS in (draws := self._posterior("draws")).named:
+        sampled = self._diagnosis or (self._can_sample and not isinstance(self._vocabulary, Text))
+        if new is None and sampled and PROPORTIONS in (draws := self._plausible).named:
             kept = draws.named[PROPORTIONS][draws.trusted]
             table, known = (
                 self._table,
@@ -356,7 +361,7 @@ class BlendFit(CoupledFit):
 
         # The proportions depend on the clusters' parameters, which are uncertain too.
         numbers, draws = range(whole_number("replicates", replicates, least=2)), {}
-        if self._has_data and not table.surveyed and not (table.weights % 1).any():
+        if self._can_sample:
             draws = {
                 name: own for name, own in self._draws_by_name(_SETTLED_DRAWS).items() if name in self.params
             }

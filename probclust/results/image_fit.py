@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from probclust.data.arguments import read_seed, whole_number
-from probclust.data.images import Grid, read_image
+from probclust.data.images import Grid, as_array, read_image
 from probclust.data.table import Table, chunks
 from probclust.errors import InputError, NotAvailableError
 from probclust.families.clusters import draw_levels
@@ -246,7 +246,11 @@ class ImageFit(CoupledFit):
     def _label(self, new: Any, mask: Any, seed: Any) -> tuple[Table, np.ndarray]:
         programs.review()
         grid = self._grid
-        table = read_image(new, grid.channel_axis, mask)
+        shape = np.shape(as_array(new))
+        channels = shape[grid.channel_axis] if grid.channel_axis in range(len(shape)) else 1  # type: ignore[index]
+        # Only a channel that the classes do not have can be an opacity.
+        alpha = channels > len(self._layout.columns) and (grid.alpha or None)
+        table = read_image(new, grid.channel_axis, mask, alpha=alpha)
         if len(table.remarks.grid.shape) != len(grid.shape) or table.n_columns != len(self._layout.columns):
             raise InputError(
                 f"the model was fitted on {len(grid.shape)} axes and "
@@ -317,6 +321,7 @@ class ImageFit(CoupledFit):
             f"coupling {self.coupling:.2f}{learnt}, relative entropy {self.relative_entropy:.3f}",
             self._describe_chains() if self.estimator == "Gibbs" else summary.describe_run(self),
             *summary.known_classes(self),
+            *["The last channel is alpha: clear pixels are left out"] * grid.alpha,
             *(f"Set aside channel {name}: {reason}" for name, reason in self.set_aside.items()),
         ]
         if unseen := len(self._shares) - self.n:

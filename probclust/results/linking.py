@@ -9,7 +9,7 @@ from jaxtyping import Float
 from probclust.data.table import chunks
 from probclust.families.clusters import draw_levels
 
-_REDRAWS = 12
+_REDRAWS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,8 +56,7 @@ class Linker:
         return (sending @ self.affinity * others).sum(axis=1) / (1 + (self.kind == "undirected"))
 
     def probabilities(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        rates = self.rates(first, second) * ((first != second) | (self.kind == "bipartite"))
-        return np.minimum(rates, 1) if self.binary else -np.expm1(-rates)
+        return np.minimum(self.rates(first, second) * ((first != second) | (self.kind == "bipartite")), 1)
 
     def of_nodes(self, nodes: np.ndarray) -> "Linker":
         """With other sending nodes, which are copies of these."""
@@ -93,13 +92,15 @@ class Linker:
             ]
             ends = [np.minimum(*ends), np.maximum(*ends)] if self.kind == "undirected" else ends
             real = (ends[0] != ends[1]) | (self.kind == "bipartite")
-            drawn, cells = np.append(keys, (ends[0] * width + ends[1])[real]), cells[real]
+            drawn, cells = (ends[0] * width + ends[1])[real], cells[real]
             if not self.binary:
                 keys = drawn
                 break
             # The degree-corrected model counts a repeat as a link, so here a repeat is drawn again.
-            known, (keys, firsts) = len(keys), np.unique(drawn, return_index=True)
-            cells = np.delete(cells, firsts[firsts >= known] - known)
+            fresh, firsts = np.unique(drawn, return_index=True)
+            places = np.searchsorted(keys, fresh)
+            new = np.append(keys, -1)[places] != fresh
+            keys, cells = np.insert(keys, places[new], fresh[new]), np.delete(cells, firsts[new])
             if exact or not len(cells):
                 break
         matrix = csr_array((np.ones(len(keys)), np.divmod(keys, width)), (len(members[0]), width))

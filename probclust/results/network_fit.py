@@ -4,16 +4,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
 from probclust.data.arguments import read_seed, whole_number
-from probclust.data.graphs import node_names, read_graph, read_pairs
+from probclust.data.context import read_new
+from probclust.data.graphs import node_names, read_graph, read_pairs, without_loops
+from probclust.data.sources import is_pandas, require_columns
 from probclust.data.table import Table
 from probclust.errors import InputError, NotAvailableError
 from probclust.families.auto import Auto
 from probclust.families.base import read_clusters
 from probclust.families.special import log_gamma
 from probclust.inference.base import Draws
+from probclust.inference.rows import log_joint_of
 from probclust.models.base import Prepared
 from probclust.models.coupled import BETWEEN, Start
 from probclust.models.membership import log_softmax
@@ -21,6 +25,7 @@ from probclust.models.network.attributes import read_attributes
 from probclust.models.network.labelled import log_degrees
 from probclust.models.network.links import Network
 from probclust.models.network.model import MMSB, BlockModel
+from probclust.models.population import Population
 from probclust.results import report, summary
 from probclust.results.coupled_fit import CoupledFit
 from probclust.results.fit import frozen
@@ -92,10 +97,17 @@ class NetworkFit(CoupledFit):
         return {
             "links": len(network.weights),
             "weight": float(network.weights.sum()),
+            "presence": 1.0 if network.binary else self._presence(),
             "loops": int(loops),
             "held_out": network.hidden.shape[1],
             "degrees": [own[side > 0] for own, side in zip(scales, network.roles, strict=True)],
         }
+
+    def _presence(self) -> np.ndarray:
+        """Between each two blocks, the linked pairs for a unit of weight."""
+        weights = self._table.values if self._settled.bipartite else without_loops(self._table.values)
+        linked, total = (self.responsibilities.T @ (own @ self._receivers) for own in (weights > 0, weights))
+        return (linked + 0.5) / (total + 0.5)
 
     @property
     def self_loops(self) -> int:
@@ -301,7 +313,8 @@ class NetworkFit(CoupledFit):
         Nodes are given by name, or by position if they have none.
         """
         names = node_names(self._table, bool(self._settled.bipartite))
-        return self._linker.probabilities(*read_pairs("pairs", pairs, *names))
+        linker = replace(self._linker, affinity=self._linker.affinity * self._facts["presence"])
+        return linker.probabilities(*read_pairs("pairs", pairs, *names))
 
     def sample(self, n: int | None = None, seed: Any = 0) -> Any:
         """A new graph as a CSR array: on the fitted nodes, or on `n` others that are drawn from them."""
@@ -310,13 +323,17 @@ class NetworkFit(CoupledFit):
             linker = linker.of_nodes(rng.integers(self._table.n_rows, size=n))
         return linker.simulate(rng).astype(np.int64)
 
-    def predict_proba(self, new: Any) -> np.ndarray:
+    def predict_proba(self, new: Any, *, covariates: Any = None) -> np.ndarray:
         """The responsibilities of new nodes, from a matrix of their links to the fitted nodes or columns."""
         if self._mixed:
             raise NotAvailableError("MMSB gives proportions only to the nodes that it was fitted on")
-        if hasattr(new, "columns") and self._table.index is not None:
+        new = new.to_frame().T if is_pandas(new) and new.ndim == 1 else new
+        if is_pandas(new) and self._table.index is not None:
             names = node_names(self._table, bool(self._settled.bipartite))[1]
-            new = new[names] if names.isin(new.columns).all() else new
+            by_text = {str(name): name for name in new.columns}
+            require_columns(list(map(str, names)), by_text)
+            new = new[[by_text[str(name)] for name in names]]
+        new = new.reshape(1, -1) if hasattr(new, "toarray") and new.ndim == 1 else new
         links = read_graph(
             np.atleast_2d(new) if np.ndim(new) == 1 else new, bipartite=True, weighted=self._settled.weighted
         ).matrix
@@ -333,16 +350,42 @@ class NetworkFit(CoupledFit):
             logs = links @ (np.log(rates) - np.log1p(-rates)) + np.log1p(-rates).sum(axis=0)
         else:
             logs = links @ np.log(rates) - rates.sum(axis=0)
+        if covariates is not None:
+            logs = logs + self._attribute_logs(covariates, len(logs))
         return np.exp(log_softmax(logs + np.log(self.weights), axis=1))
 
-    def predict(self, new: Any) -> np.ndarray:
-        return self.predict_proba(new).argmax(axis=1)
+    def _attribute_logs(self, covariates: Any, n_nodes: int) -> np.ndarray:
+        """Nodes x k, but for a constant in each row."""
+        if self._table.covariate_layout is None:
+            raise InputError("the model was fitted without covariates")
+        if not self._has_data:
+            raise NotAvailableError("the attributes' levels and scales are not saved with a fit")
+        clusters, layout = self._attributes
+        table = read_new(layout, clusters.table, covariates)
+        if table.n_input_rows != n_nodes:
+            raise InputError(f"covariates has {table.n_input_rows} rows, but there are {n_nodes} new nodes")
+        params = {name: own[None] for name, own in clusters.params.items()}
+        with scope():
+            structure, own = Population(
+                clusters.table, params | {"weights": np.ones((1, self.k))}, clusters.family
+            ).restored()
+            logs = np.zeros((n_nodes, self.k))
+            logs[... if table.counted is None else table.counted] = log_joint_of(
+                structure, jax.tree.map(lambda leaf: leaf[0], own), table
+            ).T
+        return logs
+
+    def predict(self, new: Any, *, covariates: Any = None) -> np.ndarray:
+        return self.predict_proba(new, covariates=covariates).argmax(axis=1)
 
     def _start_for(self, prepared: Prepared, table: Table) -> Start:
         if (table.n_rows, table.n_columns) != (self._table.n_rows, self._table.n_columns):
             raise InputError(
                 f"init is a fit to {self._table.n_rows} nodes, but the data has {table.n_rows} rows"
             )
+        own, given = self._table.index, table.index
+        if own is not None and given is not None and not own.equals(given) and given.isin(own).all():
+            return Start(self.responsibilities[own.get_indexer(given)])
         same = getattr(prepared.model, "ks", None) == self._settled.ks
         return Start(self._solution.responsibilities if same else self.responsibilities)
 

@@ -191,7 +191,9 @@ def top_columns(fit: "Fit", n: int, names: Any, scores: np.ndarray | None = None
         )
     if isinstance(names, Mapping):  # a vectoriser's vocabulary, from a word to its column, or the reverse
         by_column = (
-            names if all(isinstance(key, int) for key in names) else {j: name for name, j in names.items()}
+            names
+            if all(isinstance(key, int | np.integer) for key in names)
+            else {j: name for name, j in names.items()}
         )
         names = [by_column[j] for j in range(len(by_column)) if j in by_column]
     labels = np.array(list(fit.columns if names is None else names), object)

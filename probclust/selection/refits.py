@@ -35,6 +35,10 @@ class Refits:
     options: dict[str, Any]
     """Keywords for `pc.fit`."""
 
+    def __post_init__(self) -> None:
+        if other := next((model for model in self.models.values() if model.reading is not None), None):
+            raise InputError(f"this is for the rows of a table, which {other} does not have: use pc.select")
+
     @staticmethod
     def read(make_model: Any, k: Any, engine: Any, seed: Any, keywords: Mapping[str, Any]) -> "Refits":
         """Keywords that `pc.fit` knows go to it, and the others to `make_model`."""

@@ -133,3 +133,23 @@ def test_refusals_leave_nothing_behind(refusal):
     assert not Path("out").exists()
     Path("grey.png").rename("labels.png")
     assert "an input file" in refusal("segment", "labels.png", "--k", 2, "--out", ".")
+
+
+def test_tiff_files_mean_what_they_declare(run, refusal):
+    mask, spot = np.indices(TRUTH.shape)[0] > 20, np.where(TRUTH, 255, 0).astype(np.uint8)
+    tifffile.imwrite("mask.tif", mask)
+    tifffile.imwrite("stains.tif", np.stack([GREY, spot]), imagej=True, metadata={"axes": "CYX"})
+    run("segment", "stains.tif", *FAST, "--mask", "mask.tif")
+    assert (labels() == (TRUTH + 1) * mask).all()
+    tifffile.imwrite("unnamed.tif", np.stack([GREY, spot]), photometric="minisblack")
+    assert "--channel-axis 0" in refusal("segment", "unnamed.tif", *FAST)
+    assert run("segment", "unnamed.tif", *FAST, "--channel-axis", 0, "--json")["shape"] == [60, 70]
+
+
+def test_the_labels_of_a_flat_nifti_file_serve_as_its_mask(run):
+    nibabel.Nifti1Image(VALUES, AFFINE).to_filename("flat.nii")
+    run("segment", "flat.nii", *FAST)
+    assert (
+        run("segment", "flat.nii", "--k", 2, "--fast", "--mask", "out/labels.nii.gz", "--json")["pixels"]
+        == 4200
+    )

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from probclust.data.scales import resolution
 from probclust.data.table import Table
-from probclust.families.base import Components, Result, mix
+from probclust.families.base import Components, Result, Widening, mix
 from probclust.families.gaussian import matrices as mat
 from probclust.families.gaussian.codes import CODES, count_parameters, rows_to_estimate
 from probclust.families.gaussian.collapse import SINGULAR_SHARE, find_collapse
@@ -170,11 +170,13 @@ class Gaussians(Components):
     def widens(self) -> bool:
         return True
 
-    def widened(self, sizes: Array, statistics: Moments, variances: Array, pooling: Any) -> Moments:
-        own = statistics.covariance
-        common = (own * mat.each(sizes / sizes.sum(), own)).sum(axis=0)
+    def widened(self, sizes: Array, statistics: Moments, widening: Widening) -> Moments:
+        own, unit = statistics.covariance, self.scaling.unit**2
+        own += widening.pooling * ((own * mat.each(sizes / sizes.sum(), own)).sum(axis=0) - own)
+        spreads = mat.diagonal(own)
+        least = jnp.maximum(widening.least / unit, widening.least_share * spreads.mean(axis=0))
         return Moments(
-            statistics.mean, own + pooling * (common - own) + mat.like(own, variances / self.scaling.unit**2)
+            statistics.mean, own + mat.like(own, jnp.maximum(widening.added / unit, least - spreads))
         )
 
     def blend(self, old: Moments, new: Moments, share: Array) -> Moments:

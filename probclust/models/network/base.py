@@ -19,6 +19,7 @@ from probclust.models.coupled import Coupled, Start, State
 from probclust.models.network.blocks import Blocks
 from probclust.models.network.links import Network
 
+_DENSE = 0.15  # of the pairs
 _DOUBT = 0.1  # of a start's labels
 _MERGES, _SPLITS, _VARIATIONS = 3, 4, 4
 _SINGLE_FROM = 2**19  # links x blocks
@@ -40,6 +41,10 @@ class BlockStructure(Coupled):
         self.dtype: Any = np.float32 if large else np.float64
         self.cost = 5e6 + (n_links + self.network.n_nodes) * (600 + self.width * (150 + 2 * self.width))
         self.least_starts = 3 if self.corrected else 4
+        density = n_links / self.network.n_pairs
+        self.dense = self.network.binary and density > _DENSE
+        # A link that is there or not varies less than a Poisson count, so it says this many times as much.
+        self.sharpening = 1 / max(1 - density, 0.1) if self.dense and self.corrected else 1.0
         self.on_device = jax.device_put(self.blocks)
 
     @property
@@ -79,13 +84,23 @@ class BlockStructure(Coupled):
             log_gamma(sizes + 1.0).sum()
             + (log_gamma(sides.sum(axis=1)) - log_gamma(sides @ (sizes + 1))).sum()
         )
-        return float(self.blocks.evidence_of_labels(*self.tallies(labels)) + of_labels) + self.base
+        return self._evidence(labels, self.sharpening) + self._level + float(of_labels)
+
+    def _evidence(self, labels: np.ndarray, sharpening: float) -> float:
+        return float(self.blocks.evidence_of_labels(*(sharpening * own for own in self.tallies(labels))))
+
+    @cached_property
+    def _level(self) -> float:
+        """With this, one block has its own evidence however the links are sharpened."""
+        if self.sharpening == 1:
+            return self.base
+        alike = self.network.side_of * self.ks[0]
+        return self.base + self._evidence(alike, 1) - self._evidence(alike, self.sharpening)
 
     # Starts
 
-    @cached_property
     def _symmetric(self) -> Any:
-        """Heavy weights are damped, or a few links would decide everything."""
+        """Heavy weights are damped, or a few links would decide everything. It is too large to keep."""
         matrix = self.network.matrix().sqrt()
         return normalised(matrix + matrix.T)
 
@@ -93,9 +108,7 @@ class BlockStructure(Coupled):
         """From the positive end, or from the negative one."""
         count = max(self.ks) + 3
         key = "spectrum", self.network.undirected, count, sign
-        return self.table.remember(
-            key, lambda: spectrum(self._symmetric if sign > 0 else -self._symmetric, count)
-        )
+        return self.table.remember(key, lambda: spectrum(sign * self._symmetric(), count))
 
     @cached_property
     def _ends(self) -> np.ndarray:
@@ -139,7 +152,7 @@ class BlockStructure(Coupled):
         labels = np.append(
             matched_to_known(labels[: self.table.n_rows], self.table, self.ks[0]), labels[self.table.n_rows :]
         )
-        return Start((1 - _DOUBT) * np.eye(self.k)[labels] + _DOUBT / self.k)
+        return Start(((1 - _DOUBT) * np.eye(self.k) + _DOUBT / self.k).astype(self.dtype)[labels])
 
     def first_shares(self, start: Start) -> np.ndarray:
         """Padded. A start for the rows of a bipartite graph gives the columns one by their links."""
@@ -148,7 +161,10 @@ class BlockStructure(Coupled):
             profiles = unit_rows(self.table.values.T @ shares)
             labels = self.ks[0] + partition(profiles, self.ks[1], np.random.default_rng(0), 4)
             shares = np.vstack([np.pad(shares, [(0, 0), (0, self.ks[1])]), np.eye(self.k)[labels]])
-        shares = padded(np.pad(shares + 1e-6, [(0, 0), (0, self.width - self.k)])) * self.blocks.allowed
+        shares = (
+            padded(np.pad(shares + np.float64(1e-6), [(0, 0), (0, self.width - self.k)]))
+            * self.blocks.allowed
+        )
         return shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
 
     @abstractmethod
@@ -172,7 +188,8 @@ class BlockStructure(Coupled):
         largest = [
             block for block in np.argsort(-sizes)[: 3 * _SPLITS] if sizes[block] > 1 and merges and self.k > 2
         ]
-        halves = {block: self._half(labels, block, rng) for block in largest}
+        symmetric = self._symmetric() if largest else None
+        halves = {block: self._half(symmetric, labels, block, rng) for block in largest}
         varied: list[tuple[float, int, np.ndarray]] = []
         for (kept, freed), (block, half) in itertools.product(merges, halves.items()):
             if block not in (kept, freed) and side_of[block] == side_of[freed]:
@@ -181,10 +198,10 @@ class BlockStructure(Coupled):
                 varied.append((self.log_joint(own), len(varied), own.astype(np.int32)))
         return [self._softened(own) for *_, own in sorted(varied, reverse=True)[:_VARIATIONS]]
 
-    def _half(self, labels: np.ndarray, block: int, rng: np.random.Generator) -> np.ndarray:
+    def _half(self, symmetric: Any, labels: np.ndarray, block: int, rng: np.random.Generator) -> np.ndarray:
         """The nodes on one side of a block's best cut, by the links within it or else by all its links."""
         members = np.flatnonzero(labels == block)
-        inside = self._symmetric[members][:, members]
+        inside = symmetric[members][:, members]
         if inside.nnz >= 2 * len(members):
             points = unit_rows(spectrum(normalised(inside), 4)[1][:, :2])
         else:

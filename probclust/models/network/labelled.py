@@ -110,7 +110,7 @@ def _propagate(terms: Terms, channels: Channels, state: State) -> tuple[State, A
     messages, incoming, field, last, step = state.beliefs  # type: ignore[misc]
     log_shares = terms.normalised(alone + incoming + field)
     shares = jnp.exp(log_shares)
-    move = shares - state.shares
+    move = (shares - state.shares).astype(last.dtype)
     swinging = jnp.vdot(move, last) < 0.5 * jnp.linalg.norm(move) * jnp.linalg.norm(last)
     step = jnp.clip(step * jnp.where(swinging, 0.7, 1.05), *_BELIEF_STEPS)
     flows = terms.flows(channels.heavy, shares)
@@ -126,7 +126,9 @@ def _propagate(terms: Terms, channels: Channels, state: State) -> tuple[State, A
 
 
 @compiled(static_argnums=0)
-def _ascend(rule: str, terms: Terms, links: Links, state: State, moving: Any) -> tuple[State, Array, Array]:
+def _ascend(
+    rule: str, terms: Terms, links: Links, state: State, moving: Any, sharpening: Any
+) -> tuple[State, Array, Array]:
     """Mean field. All nodes move at once, which can lower the bound, so the step is halved while that helps.
 
     Unless the parameters are `moving`, their statistics are kept. Last comes the bound without priors.
@@ -134,6 +136,7 @@ def _ascend(rule: str, terms: Terms, links: Links, state: State, moving: Any) ->
     before = state.shares, terms.flows(links, state.shares)
     tallied = jax.tree.map(lambda new, old: jnp.where(moving, new, old), terms.tallies(*before), state[1:4])
     rates, alone, own, term = terms.parameters(rule, State._make([state.shares, *tallied, state.own, None]))
+    rates = Rates(sharpening * rates.logs, sharpening * rates.costs)
     target = jnp.exp(terms.normalised(alone + terms.field(rates, *before)))
     after = target, terms.flows(links, target)
 
@@ -201,7 +204,7 @@ class Labelled(BlockStructure):
     def floor(self) -> float:
         state = self.begin(Start(np.ones((self.network.n_nodes, self.k))))
         for _ in range(1 if self.attributes is None else 4):
-            state, objective = self.sweep(state, Rule("maximise"), 0, False)
+            state, objective = self.sweep(state, Rule("omit" if self.dense else "maximise"), 0, False)
         return objective
 
     def start(self, number: int, rng: np.random.Generator) -> Start:
@@ -218,7 +221,7 @@ class Labelled(BlockStructure):
             self.channels.silence(self.width),
             incoming,
             field,
-            0 * shares,
+            incoming,
             np.float64(_BELIEF_STEPS[1]),
         )
         return State(shares, *_tally(self.terms, self.links, shares), own, beliefs)
@@ -228,11 +231,12 @@ class Labelled(BlockStructure):
             raise InputError(
                 "a block model cannot be fitted with hard=True: its labels cannot all jump at once"
             )
-        if rule.parameter == "omit":
+        if (omitting := rule.parameter == "omit") and not self.dense:
             state, objective = _propagate(self.terms, self.channels, state)
-        else:
+        else:  # on a dense graph mean field is accurate, and messages swing
+            own = ("maximise", self.sharpening) if omitting else (rule.parameter, 1.0)
             state, objective, _ = _ascend(
-                rule.parameter, self.terms, self.links, state._replace(beliefs=None), True
+                own[0], self.terms, self.links, state._replace(beliefs=None), True, own[1]
             )
         return state, float(objective) + self.base
 
@@ -240,7 +244,7 @@ class Labelled(BlockStructure):
         """The mean-field bound on the log-likelihood at a state's rates."""
         state, last = state._replace(beliefs=None), -np.inf
         for _ in range(_POLISHING_SWEEPS):
-            state, _, value = _ascend("maximise", self.terms, self.links, state, False)
+            state, _, value = _ascend("maximise", self.terms, self.links, state, False, 1.0)
             if float(value) - last < 1e-6 * self.n:
                 break
             last = float(value)

@@ -33,6 +33,7 @@ class Potts(CoupledModel):
         coupling: the log odds that each neighbour adds to its class. By default it is learnt.
         spacing: the size of a pixel along each axis. Farther neighbours count for less.
         channel_axis: the axis of the colours or bands, or None if there is none.
+        alpha: whether the last channel is an opacity. By default, if it is the fourth and looks like one.
     """
 
     family: Family
@@ -40,6 +41,7 @@ class Potts(CoupledModel):
     coupling: float | None = None
     spacing: Any = None
     channel_axis: Any = "auto"
+    alpha: bool | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         check_family(self.family)
@@ -63,13 +65,13 @@ class Potts(CoupledModel):
 
     @property
     def reading(self) -> Any:
-        return "image", self.channel_axis, self.spacing and len(self.spacing)
+        return "image", self.channel_axis, self.spacing and len(self.spacing), self.alpha
 
     def read(self, data: Any, mask: Any = None, known_labels: Any = None, **others: Any) -> Table:  # type: ignore[override]
         for name, given in others.items():
             if given is not None:
                 raise InputError(f"{self} does not use {name}")
-        table = read_image(data, self.channel_axis, mask, self.reading[2], known_labels)
+        table = read_image(data, self.channel_axis, mask, self.reading[2], self.alpha, known_labels)
         shape = table.remarks.grid.shape
         if self.spacing and len(self.spacing) != len(shape):
             raise InputError(f"spacing has {len(self.spacing)} sizes, but the image's shape is {shape}")

@@ -11,6 +11,7 @@ _SAMPLE = 8192
 _LEAST_TRIPLES = 200
 _SHARP = 2 / 3
 _SATURATED = 0.002  # of the pixels, at one end of a channel
+_FLAT = 0.25  # of the pixels
 _LEAST_SPREAD = 1e-3
 
 
@@ -24,7 +25,11 @@ class Optics(NamedTuple):
     limits: np.ndarray
     """2 x channels: the values at which each saturates, or infinities."""
     floor: np.ndarray
-    """The variance that every class has at least."""
+    """The variance that every class has besides its own."""
+    specks: np.ndarray
+    """The least variance, where there are so few values that noise can only swap one for another."""
+    flat: bool
+    """Whether much of the image has no noise at all."""
 
     @staticmethod
     def of(pixels: Pixels, k: int) -> "Optics":
@@ -49,13 +54,29 @@ class Optics(NamedTuple):
         noise = [
             np.median(own[kept]) if kept.any() else 0 for own, kept in zip(bends.T, within.T, strict=True)
         ]
+        few = np.array([len(values) <= 2 * k for values, _ in channels])
+        enough, least = len(middle) >= _LEAST_TRIPLES, (_LEAST_SPREAD * scales_of(table).spread) ** 2
         return Optics(
-            min(ratio / _SHARP, 1) if len(middle) >= _LEAST_TRIPLES else 1,
+            min(ratio / _SHARP, 1) if enough else 1,
             MAD_TO_SD**2 * np.array(noise),
             steps,
             limits,
-            np.maximum(steps**2 / 12, (_LEAST_SPREAD * scales_of(table).spread) ** 2),
+            np.maximum(steps**2 / 12, least),
+            _specks(pixels, rows) * few * enough,
+            bool(enough and (slopes == 0).all(axis=1).mean() > _FLAT),
         )
+
+
+def _specks(pixels: Pixels, rows: np.ndarray) -> np.ndarray:
+    """The variance at which a Gaussian gives another class's value the odds that it has as a lone speck."""
+    strides = pixels.lattice.strides
+    around = pixels.around(rows, np.concatenate([[0], strides, -strides]))
+    middle, *others = pixels.table.values[around[(around >= 0).all(axis=1)].T].astype(np.float64)
+    alike = np.ptp(others, axis=0) == 0
+    jumps = np.nan_to_num(alike * (middle - others[0]) ** 2)
+    count = np.count_nonzero(jumps, axis=0)
+    odds = np.maximum((alike.sum(axis=0) - count) / np.maximum(count, 1), 2)
+    return jumps.sum(axis=0) / np.maximum(count, 1) / (2 * np.log(odds))
 
 
 def _step(values: np.ndarray) -> float:

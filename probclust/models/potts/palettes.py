@@ -13,12 +13,24 @@ from jaxtyping import Array, Float
 
 from probclust.data.blocks import Block
 from probclust.data.table import Table
-from probclust.families.base import Components, Form, Need, Params, Result, Statistics, Sums, closed_form
+from probclust.families.base import (
+    Components,
+    Form,
+    Need,
+    Params,
+    Result,
+    Statistics,
+    Sums,
+    Widening,
+    closed_form,
+)
 from probclust.geometry.spaces import within_cluster_variance
 from probclust.models.coupled import Named
 from probclust.models.potts.lattice import Pixels
 from probclust.models.potts.optics import Optics
 from probclust.runtime import pytree, static
+
+_LEAST_SHARE = 0.3  # of the classes' mean variance
 
 Own = Any
 """What a palette keeps between sweeps."""
@@ -95,10 +107,9 @@ class _Saturating(Form):
 @pytree
 class ClosedForms(Palette):
     components: Components
-    floor: Any
+    widening: Widening
     noise: Any
     limits: Any
-    pooling: Any
     k: int = static()
 
     @property
@@ -122,8 +133,8 @@ class ClosedForms(Palette):
     def tally(self, own: Tallied, sizes: Array, sums: Sums, labels: Any) -> Tallied:
         statistics, sizes = self.components.summarise(own.params, sizes, sums[0]), jnp.maximum(sizes, 1e-6)
         # A saturated pixel is somewhere beyond the limit, so it stands for the noise that was cut off.
-        variances = self.floor + self.noise * sums[1] / sizes[:, None]
-        return Tallied(own.params, sizes, self.components.widened(sizes, statistics, variances, self.pooling))
+        widening = self.widening._replace(added=self.widening.added + self.noise * sums[1] / sizes[:, None])
+        return Tallied(own.params, sizes, self.components.widened(sizes, statistics, widening))
 
     def named(self, own: Tallied, rule: str) -> Named:
         return {f"leaf {number}": leaf for number, leaf in enumerate(jax.tree.leaves(own.params))}
@@ -242,4 +253,8 @@ def palette_for(family: Any, pixels: Pixels, k: int, need: Need, optics: Optics,
         emission = Densities.of(family, table, k, whole_rows=True)
         return AnyDensity(replace(emission, rows=jnp.asarray(pixels.sites.blocks.values, np.float64)), k)
     limits = optics.limits if components.widens and np.isfinite(optics.limits).any() else None
-    return ClosedForms(components.roughly(), optics.floor, optics.noise, limits, np.float64(pooling), k)
+    # A class that is exactly flat would give away every pixel that is a little off, as beside a JPEG's edges.
+    widening = Widening(
+        optics.floor, np.float64(pooling), optics.specks, np.float64(_LEAST_SHARE * optics.flat)
+    )
+    return ClosedForms(components.roughly(), widening, optics.noise, limits, k)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from probclust.data.scales import scales_of
+from probclust.data.table import Table
 from probclust.families.base import Space
 from probclust.geometry.seeding import cluster_means, distances_to, matched_to_known
 from probclust.geometry.spaces import embed
@@ -10,7 +11,7 @@ from probclust.geometry.spectral import partition
 from probclust.models.potts.lattice import FREE, Pixels
 from probclust.models.potts.optics import Optics
 
-_PATCHES, _SCRIBBLED = 2048, 64
+_PATCHES, _SCRIBBLED, _FAR = 2048, 64, 48
 _SIZES = 7, 19  # small patches show thin classes, and large ones noisy classes
 _NOISY = 0.7  # of a channel's variance
 _WEIGHING_STEPS = 15
@@ -24,6 +25,16 @@ def _points(pixels: Pixels, rows: np.ndarray, size: int, space: Space, with_spre
         return points.mean(axis=1)
     spreads = points.std(axis=1)
     return np.hstack([points.mean(axis=1), np.log(spreads + 0.1 * spreads.mean() + 1e-9)])
+
+
+def _farthest(table: Table) -> np.ndarray:
+    """The rows that are least like the typical one. A random sample would miss a small object."""
+    distances = np.zeros(table.n_rows, np.float32)
+    for cells, centre, spread in zip(table.values.T, *scales_of(table), strict=True):
+        np.fmax(
+            distances, np.abs(cells - float(centre)) / float(spread or 1), out=distances, casting="same_kind"
+        )
+    return np.argpartition(-distances, count := min(_FAR, table.n_rows // 100))[:count]
 
 
 def _weighed(points: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
@@ -50,6 +61,8 @@ def patch_labels(
     labels, known = np.full(table.n_rows, FREE, np.int8), table.context.known
     for own in range(k) if known is not None else ():
         rows = np.union1d(rows, rng.permutation(np.flatnonzero(known[: len(labels)] == own))[:_SCRIBBLED])
+    if number > 0:
+        rows = np.union1d(rows, _farthest(table))
     noisy = bool((optics.noise > _NOISY * scales_of(table).spread ** 2).any())
     size = _SIZES[kind == 1 or noisy != (kind == 3)] if coupled and kind != 2 else 1
     points = _points(pixels, rows, size, space, with_spread=kind == 1)
