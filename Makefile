@@ -28,7 +28,7 @@ quick: $(VENV)/.test
 	$(BIN)/pytest -m quick --numprocesses 2
 
 slow: $(VENV)/.test
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow --numprocesses 2
 
 # These two variables hold NumPy, and so the peers, to slower kernels.
 benchmark: $(VENV)/.peers

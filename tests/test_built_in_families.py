@@ -25,6 +25,7 @@ def first_rows(sample, count):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.sampled(3)
 def test_em(name, tmp_path):
     """One test for each family, so that one process compiles its programs."""
     for gaps in (0, GAPS):
@@ -58,6 +59,7 @@ def test_em(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.sampled(3)
 def test_samples_and_imputations_follow_the_model(name):
     fit, _ = fitted(name, 0)
     large = sample_of(name, 4000, seed=2)
@@ -136,6 +138,7 @@ def test_posteriors_centre_on_the_maximum(engine, name, tmp_path):
         for name in NAMES
     ],
 )
+@pytest.mark.slow
 def test_the_conformance_suite(name):
     sample = sample_of(name, gaps=0.05)
     outcomes = pc.testing.check_family(CASES[name].family, sample.values, covariates=sample.covariates)
@@ -175,6 +178,7 @@ def test_one_cluster_has_the_exact_evidence():
 
 
 @pytest.mark.parametrize("name", ["bernoulli", "multinomial", "direction"])
+@pytest.mark.sampled(3)
 def test_sparse_rows_give_what_dense_ones_do(name):
     sample = sample_of(name, 3000)
     values = np.hstack([sample.values, np.zeros((3000, 5))])

@@ -42,6 +42,7 @@ def test_refitting_is_what_gives_the_check_its_teeth():
         for name in CASES
     ],
 )
+@pytest.mark.sampled(2)
 def test_every_family_passes_on_its_own_data(name):
     sample = sample_of(name, gaps=0.1, seed=1)
     family = pc.Gaussian() if name == "diagonal" else CASES[name].family  # its sample has correlations
@@ -178,6 +179,7 @@ def test_what_cannot_be_simulated_is_refused():
         pc.ppc(pc.fit(model, lifetimes, pc.EM(restarts=1), **options))
 
 
+@pytest.mark.slow
 def test_a_custom_family_and_sparse_rows():
     rng = np.random.default_rng(0)
     family = from_gallery("models", "zero_inflated").ZeroInflated()
@@ -206,6 +208,7 @@ def test_refusals(options, cause):
         pc.ppc(pc.fit(pc.GMM(2), blobs()), **options)
 
 
+@pytest.mark.slow
 def test_the_ratio_of_regular_models_is_chi_squared():
     x = np.random.default_rng(0).normal(size=(300, 3))
     diagonal, full = (pc.fit(pc.GMM(1, covariance), x) for covariance in ("diag", "full"))

@@ -55,6 +55,7 @@ def test_folds_keep_groups_whole():
     assert pc.compare([pc.fit(pc.GMM(1), x, groups=groups)], "cv").table["cv"][0] == pytest.approx(exact)
 
 
+@pytest.mark.slow
 def test_cross_validation_compares_engines_tables_and_sparse_rows():
     table = pc.compare({"EM": pc.fit(pc.GMM(2), X), "VI": pc.fit(pc.GMM(2), X, pc.VI())}, "cv", folds=4).table
     assert table["delta"].max() < 3
@@ -113,6 +114,7 @@ def test_fractional_frequencies_are_split_between_folds():
     assert scores[1] == pytest.approx(scores[0], abs=0.2)
 
 
+@pytest.mark.slow
 def test_data_sets_are_told_apart_by_more_than_their_columns():
     rng = np.random.default_rng(0)
     a = np.arange(100) % 2

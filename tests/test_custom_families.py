@@ -30,6 +30,7 @@ def test_a_two_method_gaussian_reaches_the_built_in_one(name, k, scale):
     assert (mine.n_parameters, mine.converged) == (theirs.n_parameters, True)
 
 
+@pytest.mark.slow
 def test_many_parameters_and_many_rows():
     x = planted(30_000, 14, 3, spread=1)[0] * np.geomspace(1e-2, 1e2, 14)
     mine, theirs = pc.fit(pc.Mixture(Diagonal(), 3), x), pc.fit(pc.GMM(3, "diag"), x)
@@ -47,6 +48,7 @@ def test_a_parameter_that_may_head_for_infinity(tails):
 
 
 @pytest.mark.parametrize("engine", [pc.VI(), pc.Gibbs(draws=300)], ids=["VI", "Gibbs"])
+@pytest.mark.slow
 def test_an_angle_passes_through_pi(engine):
     angles = np.random.default_rng(0).vonmises(np.repeat([np.pi, 0], [120, 80]), 8) % (2 * np.pi)
     mine = family(
@@ -76,6 +78,7 @@ def test_a_maximum_on_the_edge_of_the_support_is_refused():
         pc.fit(pc.Mixture(mine, 1), 100 * np.random.default_rng(0).random(200))
 
 
+@pytest.mark.slow
 def test_a_matrix_parameter():
     prior = {
         "mean": dist.Normal(np.zeros(2), 10),
@@ -90,6 +93,7 @@ def test_a_matrix_parameter():
     assert fit.bic == pytest.approx(2322.19, abs=0.01)
 
 
+@pytest.mark.slow
 def test_selection_does_not_choose_a_collapsed_custom_fit():
     petals = measurements("iris").iloc[:, 2:]
     selection = pc.select(lambda k: pc.Mixture(Diagonal(), k), petals, k=range(1, 7))
@@ -308,6 +312,7 @@ def test_a_new_row_outside_the_support():
     + [(Dice(), np.random.default_rng(0).multinomial(12, [0.2, 0.3, 0.5], 200))],
     ids=lambda value: str(value) if isinstance(value, pc.Family) else "",
 )
+@pytest.mark.sampled(2)
 def test_right_families_pass_the_suite(one, data):
     outcomes = pc.testing.check_family(one, data)
     assert [name for name, outcome in outcomes.items() if outcome != "passed"] == ["statistics"] * (
@@ -361,6 +366,7 @@ NORMAL = {"loc": dist.Normal(0, 5), "scale": dist.LogNormal()}
         (Inflated(), COUNTS, ["statistics", "recovery", "monotone_em"]),
     ],
 )
+@pytest.mark.sampled(2)
 def test_wrong_families_fail_it(wrong, data, checks):
     with pytest.raises(AssertionError) as failure:
         pc.testing.check_family(wrong, data)

@@ -47,6 +47,7 @@ def cases():
 @pytest.mark.parametrize(
     "case", [pytest.param(case, marks=[pytest.mark.quick] * (case == "simplex")) for case in cases()]
 )
+@pytest.mark.sampled(3)
 def test_every_family_under_every_engine(case, engine):
     family, x, keywords, truth = cases()[case]
     fit = pc.fit(pc.Mixture(family, 2), x, ENGINES[engine], **keywords)
@@ -103,6 +104,7 @@ def test_draws_are_relabelled():
 
 
 @pytest.mark.parametrize("engine", [pc.Gibbs, pc.NUTS])
+@pytest.mark.sampled(2)
 def test_chains_in_different_modes_are_reported_and_not_averaged(engine):
     corner = np.random.default_rng(0).normal(10, 1, (40, 2))
     x = np.vstack([corner * signs for signs in ([1, 1], [1, -1], [-1, 1], [-1, -1])])
@@ -175,6 +177,7 @@ def test_intervals_and_what_is_kept():
     ],
     ids=str,
 )
+@pytest.mark.sampled(3)
 def test_mini_batches_reach_the_full_fit(model, engine):
     x, labels = planted(60_000, 2, 3, spread=3, seed=1)
     start = np.where(np.arange(len(x)) % 3, labels, np.random.default_rng(0).integers(3, size=len(x)))
@@ -203,6 +206,7 @@ def test_map_in_closed_form_is_the_mode_of_the_prior_times_the_likelihood(covari
 
 @pytest.mark.parametrize("engine", [pc.VI, pc.Gibbs])
 @pytest.mark.parametrize("family", [pc.Gaussian(), Diagonal()], ids=str)
+@pytest.mark.sampled(2)
 def test_a_dirichlet_process_finds_k(family, engine):
     x, labels = planted(240, 2, 3, spread=10, seed=1)
     fit = pc.fit(pc.DirichletProcess(family, max_k=8), x, engine())
@@ -218,6 +222,7 @@ def test_a_dirichlet_process_finds_k(family, engine):
     assert "probability of k" in fit.summary()
 
 
+@pytest.mark.slow
 def test_a_dirichlet_process_finds_one_cluster_in_one_gaussian():
     samples = [np.random.default_rng(seed).normal(size=120) for seed in range(10)]
     assert [pc.fit(pc.DirichletProcess(pc.Gaussian(), 8), x, pc.VI()).k for x in samples] == [1] * 10
@@ -231,6 +236,7 @@ def test_a_dirichlet_process_finds_one_cluster_in_one_gaussian():
     assert not hasattr(fit, "bic")
 
 
+@pytest.mark.slow
 def test_dp_means_covers_every_row_with_few_clusters():
     x, labels = planted(2000, 2, 6, spread=30, seed=1)
     fits = {penalty: pc.fit(pc.DPMeans(penalty), x) for penalty in (4, 40, 1e6)}

@@ -38,6 +38,7 @@ CASES = {name: gaussian(name) for name in NAMES} | {
     [(case, pc.Gibbs) for case in CASES]
     + [(case, pc.NUTS) for case in ("full", "tied_diag", "spherical", "poisson")],
 )
+@pytest.mark.sampled(2)
 def test_samplers_match_enumeration(case, engine):
     family, x, evidence = CASES[case]
     fit = pc.fit(pc.Mixture(family, 2), x, engine(draws=6000 if engine is pc.Gibbs else 2500))
@@ -62,6 +63,7 @@ def test_the_elbo_is_below_the_evidence_and_equal_to_it_for_one_cluster(case):
 @pytest.mark.parametrize(
     ("case", "engine"), [("poisson", pc.Gibbs), ("two-method", pc.Gibbs), ("poisson", pc.NUTS)]
 )
+@pytest.mark.sampled(3)
 def test_groups_share_a_label(case, engine):
     family, x, evidence = CASES[case]
     units = [0, 1, 2, 0, 3, 3, 4]
@@ -76,6 +78,7 @@ def test_each_occurrence_of_a_row_has_its_own_label():
 
 
 @pytest.mark.parametrize("case", ["full", "tied", "poisson", "two-method"])
+@pytest.mark.sampled(2)
 def test_the_dirichlet_process_matches_enumeration(case):
     family, x, evidence = CASES[case]
     fit, exact = (

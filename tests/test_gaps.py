@@ -31,6 +31,7 @@ def marginal_log_densities(fit, x):
 
 
 @pytest.mark.parametrize(("covariance", "d"), [("full", 7), ("tied", 9), ("VEV", 3), ("spherical", 3)])
+@pytest.mark.sampled(3)
 def test_many_patterns_in_many_blocks(covariance, d):
     whole, labels = planted(9000, d, 3)
     x = with_gaps(whole @ (np.eye(d) + 0.3) + 1e4, 0.2).astype(np.float32)
@@ -41,6 +42,7 @@ def test_many_patterns_in_many_blocks(covariance, d):
     assert fit.log_likelihood > pc.fit(fit.model, x, init=labels).log_likelihood - 1e-2
 
 
+@pytest.mark.slow
 def test_gaps_that_depend_on_other_columns_leave_no_bias():
     x = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], 20_000)
     seen = np.where((x[:, :1] > 0) & [False, True], np.nan, x)
@@ -51,6 +53,7 @@ def test_gaps_that_depend_on_other_columns_leave_no_bias():
     assert fit.profile(replicates=20).query("variable == 1")["estimate"].item() == pytest.approx(0, abs=0.04)
 
 
+@pytest.mark.slow
 def test_drawn_gaps_give_the_posterior_that_summed_ones_do():
     """Gibbs draws the missing cells, and NUTS sums them out."""
     x = with_gaps(np.random.default_rng(0).multivariate_normal([0, 5, 9], np.eye(3) + 2, 30), 0.3)
@@ -74,6 +77,7 @@ def test_a_dependent_column_is_set_aside_and_imputed():
     assert not np.isnan(filled).any() and np.array_equal(filled[~np.isnan(x)], x[~np.isnan(x)])
 
 
+@pytest.mark.slow
 def test_a_dirichlet_process_with_gaps():
     x = with_gaps(planted(200, 2, 2, spread=8, seed=3)[0], 0.15)
     fit = pc.fit(pc.DirichletProcess(pc.Gaussian(), max_k=6), x, pc.Gibbs(2, 100, 300))

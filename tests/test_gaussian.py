@@ -62,6 +62,7 @@ def test_names_are_codes(name, code):
         ("spherical", 9001, 40, np.float32),
     ],
 )
+@pytest.mark.sampled(2)
 def test_plain_iterations_are_scikit_learns(covariance, rows, d, dtype):
     x, labels = planted(rows, d, 3, spread=2 / np.sqrt(d))
     x = (x * np.linspace(1, 5, d) + 100).astype(dtype)
@@ -94,6 +95,7 @@ def test_plain_iterations_are_scikit_learns(covariance, rows, d, dtype):
 
 @pytest.mark.parametrize(("dtype", "sd"), [(np.float32, 1e-3), (np.float64, 1e-8)])
 @pytest.mark.parametrize("covariance", ["full", "diag"])
+@pytest.mark.sampled(2)
 def test_tight_cluster_in_a_large_table(dtype, sd, covariance):
     rng = np.random.default_rng(0)
     tight = rng.normal(0, sd, (30_000, 2)).astype(dtype)
@@ -104,6 +106,7 @@ def test_tight_cluster_in_a_large_table(dtype, sd, covariance):
     )
 
 
+@pytest.mark.slow
 def test_a_rare_far_cluster_survives_screening():
     x = np.vstack([planted(200_000, 3, 2, spread=8)[0], np.random.default_rng(1).normal(60, 1, (15, 3))])
     fit = pc.fit(pc.GMM(3), x)
@@ -112,6 +115,7 @@ def test_a_rare_far_cluster_survives_screening():
 
 
 @pytest.mark.parametrize("spread", [1, 4])
+@pytest.mark.slow
 def test_default_call_on_a_large_table_reaches_the_planted_maximum(spread):
     x, labels = planted(100_000, 8, 10, spread)
     fit = pc.fit(pc.GMM(10), x)
@@ -197,6 +201,7 @@ def test_the_fallback_is_finite_under_every_model(code):
 
 
 @pytest.mark.quick
+@pytest.mark.slow
 def test_many_large_matrices_do_not_hang():
     printed = run_python(
         """

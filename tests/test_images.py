@@ -88,6 +88,7 @@ def test_without_coupling_it_is_a_mixture_of_equal_weights():
 
 
 @pytest.mark.parametrize("shape", [(20, 31), (31, 20), (9, 8, 10), (1, 40)])
+@pytest.mark.sampled(2)
 def test_mean_field_ends_at_its_fixed_point_and_its_bound_never_falls(shape):
     rng = np.random.default_rng(1)
     image, mask = planted_image(rng, shape, 2, 2, 0.4)[0], rng.random(shape) < 0.85
@@ -125,6 +126,7 @@ def test_the_coupling_of_a_potts_field_is_recovered():
 
 
 @pytest.mark.parametrize("engine", [pc.EM(), pc.EM(hard=True), pc.EM(map=True), pc.VI()], ids=str)
+@pytest.mark.sampled(3)
 def test_other_engines(engine, fit):
     found = pc.segment(IMAGE, 3, engine=engine)
     assert found.converged and accuracy(found) > 0.975
@@ -178,6 +180,7 @@ AWKWARD = {
 
 @pytest.mark.parametrize("engine", [None, pc.EM()], ids=["Gibbs", "EM"])
 @pytest.mark.parametrize("name", AWKWARD)
+@pytest.mark.sampled(3)
 def test_awkward_images(name, engine):
     found = pc.segment(AWKWARD[name], 3, engine=engine)
     assert accuracy(found) > (0.97 if name != "no noise" else 0.9999)
@@ -193,6 +196,7 @@ def test_a_small_class_and_classes_that_differ_only_in_spread():
 
 
 @pytest.mark.parametrize(("side", "noise"), [(4, 0.1), (6, 0.25)])
+@pytest.mark.sampled(2)
 def test_a_tiny_object_is_found(side, noise):
     truth = (np.abs(np.indices(SHAPE) - 40 + 0.5) < side / 2).all(axis=0)
     for seed in range(3):
@@ -266,6 +270,7 @@ class Laplace(pc.Family):
         pytest.param("Gamma", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.sampled(2)
 def test_other_families(name, tmp_path):
     rng, truth = np.random.default_rng(5), TRUTH[:60, :60]
     family, image = {

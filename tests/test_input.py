@@ -69,6 +69,7 @@ def test_columns_set_aside_come_back_in_samples():
     np.testing.assert_array_equal(fit.predict(x), fit.labels)
 
 
+@pytest.mark.slow
 def test_a_column_that_varies_in_one_row_of_many_is_kept():
     x = np.random.default_rng(0).normal(size=(50_000, 3))
     x[:, 1], x[:, 2] = 1, x[:, 0]

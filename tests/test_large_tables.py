@@ -12,12 +12,14 @@ X = np.array([[0, 0], [5, 0], [0, 30]])[TRUTH] + np.random.default_rng(0).normal
 
 
 @pytest.mark.parametrize("model", [pc.GMM(4, "EII"), pc.GMM(4, "tied"), pc.KMeans(4)], ids=str)
+@pytest.mark.sampled(2)
 def test_one_far_row_gets_its_own_cluster(model):
     x = np.vstack([X, [1e4, 1e4]])
     for seed in range(6):
         np.testing.assert_allclose(pc.fit(model, x, seed=seed).sizes, [N / 3] * 3 + [1], rtol=0.01)
 
 
+@pytest.mark.slow
 def test_five_far_rows_are_a_cluster():
     x = np.vstack([X, np.random.default_rng(1).normal(200, 1, (5, 2))])
     best = pc.select(pc.GMM, x, k=range(3, 6)).best
@@ -26,12 +28,14 @@ def test_five_far_rows_are_a_cluster():
 
 @pytest.mark.parametrize("engine", [pc.EM(), pc.EM(tol=0, max_iter=5)], ids=str)
 @pytest.mark.parametrize("offset", [4, 90])
+@pytest.mark.sampled(3)
 def test_float32_with_repeated_values(engine, offset):
     x = (2 * (np.random.default_rng(0).normal(size=(N, 2)) + np.outer(TRUTH == 0, [offset, 0]))).round()
     single, double = (pc.fit(pc.GMM(2), x.astype(dtype), engine, init=TRUTH == 0) for dtype in ("f4", "f8"))
     np.testing.assert_allclose(single.params["covariance"], double.params["covariance"], atol=2e-3)
 
 
+@pytest.mark.slow
 def test_float32_converges_as_far_as_float64():
     rng = np.random.default_rng(3)
     centres = np.array([[0, 0], [1.5, 0], [0, 1.5]])[rng.choice(3, N, p=[0.6, 0.3, 0.1])]
@@ -46,6 +50,7 @@ def test_a_rare_flag_does_not_take_over_the_starts():
     np.testing.assert_allclose(fit.sizes, 667, rtol=0.02)
 
 
+@pytest.mark.slow
 def test_rare_distinct_rows_are_all_found():
     flags = np.random.default_rng(1).random((N, 5)) < 0.05
     assert pc.fit(pc.KMeans(25), flags).sizes.min() >= 1

@@ -51,6 +51,7 @@ def test_from_the_reference_labels(name, model):
         assert first_step.log_likelihood == pytest.approx(expected["loglik_after_first_m_step"], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_defaults_reach_mclust_on_its_grid():
     reached = []
     for name in ("faithful", "iris", "diabetes", "crabs", "galaxies"):

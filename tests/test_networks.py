@@ -45,6 +45,7 @@ TINY = [
 
 
 @pytest.mark.parametrize(("kind", "corrected", "hidden"), TINY)
+@pytest.mark.sampled(2)
 def test_gibbs_matches_enumeration_and_the_bound_is_below_it(kind, corrected, hidden):
     links, model, options = tiny(kind), pc.SBM(2, corrected), {"held_out": list(hidden) or None}
     evidence, together = enumerate_blocks(links, corrected, kind == "directed", hidden)
@@ -202,6 +203,7 @@ class Heights(pc.Family):
         return dist.Laplace(params["centre"], params["scale"])
 
 
+@pytest.mark.slow
 def test_attributes_and_links_together_beat_either():
     rng = np.random.default_rng(0)
     links, truth = planted_graph(rng, 1500, 2, 6, snr=1.6)

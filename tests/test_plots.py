@@ -214,6 +214,7 @@ def test_separate_gaussians_give_upright_ellipses():
         assert_allclose(distances, stats.chi2.ppf(0.95, 2), rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_t_has_its_own_ellipse_and_density():
     x = stats.multivariate_t([0, 0], [[1, 0.6], [0.6, 2]], df=3, seed=0).rvs(600)
     x[::2] += 30

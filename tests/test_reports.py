@@ -27,6 +27,7 @@ def test_the_bootstrap_has_the_textbook_standard_errors():
     assert ((table["lower"] < table["mean"]) & (table["mean"] < table["upper"])).all()
 
 
+@pytest.mark.slow
 def test_replicates_stay_aligned_when_weights_are_equal():
     for model in (pc.GMM(2), pc.KMeans(2)):
         assert pc.fit(model, blobs()).intervals().query("parameter == 'mean'")["sd"].max() < 0.12
@@ -38,6 +39,7 @@ def test_fixed_weights_have_no_spread():
     assert weights[["mean", "lower", "upper"]].to_numpy() == pytest.approx(0.5)
 
 
+@pytest.mark.slow
 def test_frequencies_are_resampled_as_rows_and_groups_as_wholes():
     rng = np.random.default_rng(0)
     x = rng.normal(size=100)

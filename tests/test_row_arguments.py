@@ -68,6 +68,7 @@ def test_all_labels_known_is_discriminant_analysis():
 
 
 @pytest.mark.parametrize("engine", [None, *SHORT])
+@pytest.mark.sampled(4)
 def test_a_few_known_labels_name_the_clusters(engine):
     x = np.vstack([blobs()[:150] + 20, blobs()[50:]])[:, :1]
     truth = np.repeat([0, 2, 1], [150, 100, 150])
@@ -77,6 +78,7 @@ def test_a_few_known_labels_name_the_clusters(engine):
     assert (fit.entropy[~np.isnan(known)] == 0).all()
 
 
+@pytest.mark.slow
 def test_known_labels_in_a_large_table():
     x, labels = planted(60_000, 3, 4, spread=6)
     known = np.where(np.arange(len(x)) < 30, labels, -1)
@@ -171,6 +173,7 @@ def test_membership_reaches_the_maximum_of_the_likelihood(tmp_path):
 
 
 @pytest.mark.parametrize("engine", SHORT)
+@pytest.mark.slow
 def test_membership_posteriors_agree_with_the_bootstrap(engine):
     x, covariates, _ = predicted_classes(1500)
     fits = (pc.fit(MEMBERSHIP, x, own, covariates=covariates) for own in (None, SHORT[engine]))

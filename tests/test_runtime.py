@@ -29,6 +29,7 @@ def test_a_sweep_compiles_once_for_each_covariance_at_most(covariances):
 
 @pytest.mark.parametrize("make_model", [pc.GMM, pc.KMeans])
 @pytest.mark.parametrize(("rows", "ks"), [(300, (2, 9)), (90_000, (6, 8))])
+@pytest.mark.sampled(2)
 def test_another_seed_k_or_nearby_size_compiles_nothing(make_model, rows, ks):
     x = planted(rows, 4, 5)[0]
     runtime.programs.forget()
@@ -42,6 +43,7 @@ def test_another_seed_k_or_nearby_size_compiles_nothing(make_model, rows, ks):
 
 @pytest.mark.quick
 @pytest.mark.skipif(sys.platform != "linux", reason="counts the regions in /proc")
+@pytest.mark.slow
 def test_old_programs_are_let_go(monkeypatch):
     runtime.programs.forget()
     monkeypatch.setattr(runtime, "_MOST_PROGRAMS", 1)
@@ -70,6 +72,7 @@ def test_importing_and_fitting_load_no_heavy_library():
 
 
 @pytest.mark.parametrize("model", [pc.GMM(6), pc.KMeans(6)], ids=str)
+@pytest.mark.sampled(2)
 def test_the_number_of_threads_does_not_change_a_result(model, monkeypatch):
     x = planted(60_000, 6, 6, spread=1.5)[0]
     histories = []
@@ -128,6 +131,7 @@ def test_the_bar_is_drawn_only_when_wanted(capsys):
         (500, "pc.select(pc.GMM, x, engine=engine)"),
     ],
 )
+@pytest.mark.sampled(3)
 def test_ctrl_c_ends_an_endless_fit(rows, call):
     code = f"""
 import signal, threading, numpy as np, probclust as pc

@@ -84,6 +84,7 @@ def test_every_kind_of_fit(model, engine, tmp_path):
 
 
 @pytest.mark.quick
+@pytest.mark.slow
 def test_a_report_can_be_made_from_the_file(tmp_path):
     frame = customers()[0]
     fit = pc.fit(pc.Mixture(pc.Auto(), 2), frame, sampling_weights=1 + frame["member"])

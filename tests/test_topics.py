@@ -88,6 +88,7 @@ def test_belief_propagation_ends_at_the_fixed_point_of_cvb0():
     ],
     ids=["Gibbs", "Gibbs with a large count", "NUTS"],
 )
+@pytest.mark.sampled(3)
 def test_samplers_match_enumeration(engine, counts):
     draws = pc.fit(pc.LDA(2, alpha=0.5, eta=0.3), counts, engine).draws
     shares, topics = draws["proportions"].swapaxes(2, 3), draws["topics"]

@@ -142,6 +142,7 @@ def test_a_part_that_cannot_be_made_is_explained(page_of, monkeypatch):
     assert "No two clusters overlap" in page
 
 
+@pytest.mark.slow
 def test_a_wide_file_gives_a_small_page_with_the_columns_that_matter(page_of):
     x = np.random.default_rng(0).normal(size=(200, 400))
     x[:100, 380:] += 5
@@ -153,6 +154,7 @@ def test_a_wide_file_gives_a_small_page_with_the_columns_that_matter(page_of):
     assert "x339 and 60 more" in text_of(part(page, "data"))
 
 
+@pytest.mark.slow
 def test_a_long_file_gives_a_small_page(page_of):
     page = page_of(planted(12_000, 2, 2)[0], *TWO)
     assert len(page) < 1_000_000

@@ -72,13 +72,8 @@ class Field(Coupled):
 
     @property
     def roles(self) -> np.ndarray:
-        known = self.table.remarks.known
-        pinned = (
-            self.held or np.zeros(self.k, bool)
-            if known is None
-            else np.bincount(known + 1, minlength=self.k + 1)[1:] > 0
-        )
-        return pinned * np.arange(1, self.k + 1)
+        numbers, known = np.arange(self.k), self.table.remarks.known
+        return (numbers + 1) * (self.held or np.isin(numbers, () if known is None else known))
 
     @property
     def floor(self) -> float:
