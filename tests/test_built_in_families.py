@@ -239,6 +239,7 @@ def test_counts_with_no_overdispersion_reach_the_poisson_limit():
     assert fit.converged and fit.log_likelihood == pytest.approx(poisson.log_likelihood, abs=0.01)
 
 
+@pytest.mark.slow
 def test_robust_fits_are_not_pulled_by_outliers():
     rng = np.random.default_rng(0)
     clean = np.vstack([rng.normal((0, 0), 1, (200, 2)), rng.normal((7, 0), 1, (150, 2))])

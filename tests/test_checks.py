@@ -22,6 +22,7 @@ def test_one_gaussian_on_faithful_fails():
     assert list(check.p_values) == check.table["statistic"].tolist() and "FAILED" in repr(check)
 
 
+@pytest.mark.slow
 def test_refitting_is_what_gives_the_check_its_teeth():
     fit = pc.fit(pc.Mixture(pc.Auto(), 3), gss82())
     refitted, plug_in = (pc.ppc(fit, replicates=500, refit=refit) for refit in ("auto", False))
@@ -80,6 +81,7 @@ def _grouped(rng):
         (_grouped, "groups"),
     ],
 )
+@pytest.mark.sampled(3)
 def test_each_statistic_finds_its_own_fault(problem, statistic):
     family, data, options = problem(np.random.default_rng(0))
     table = pc.ppc(pc.fit(pc.Mixture(family, 1), data, **options)).table.set_index("statistic")
@@ -97,6 +99,7 @@ def test_posterior_predictive_p_values_are_exact(engine):
     assert check.replicated["total"].std() == pytest.approx(total.std(), rel=0.1)
 
 
+@pytest.mark.slow
 def test_prior_predictive():
     counts, prior = np.array([30, 41, 35]), dist.Gamma(8, 4)
     for model in (pc.Mixture(pc.Poisson(prior), 1), pc.Mixture(pc.Poisson(prior), 3, shared=["rate"])):
@@ -227,6 +230,7 @@ def test_the_ratio_test_counts_latent_classes():
     assert 0.005 < test.p_value < 0.2 and test.p_value == pc.lrt(three, four).p_value
 
 
+@pytest.mark.slow
 def test_the_ratio_test_of_a_membership_covariate():
     x, noise = blobs(), np.random.default_rng(0).normal(size=300)
     plain = pc.fit(pc.GMM(2), x)

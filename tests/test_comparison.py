@@ -18,6 +18,7 @@ GIBBS = pc.Gibbs(2, 100, 1000)
 @pytest.mark.parametrize(
     ("engine", "by"), [(None, "bic"), (pc.VI(), "elbo"), (GIBBS, "loo")], ids=["EM", "VI", "Gibbs"]
 )
+@pytest.mark.sampled(3)
 def test_auto_picks_the_sound_score_and_says_so(engine, by):
     selection = pc.select(pc.GMM, X, k=[1, 2, 3], engine=engine)
     assert selection.by == by and f"{by.upper()} was chosen" in selection.summary()
@@ -95,6 +96,7 @@ def test_loo_refits_a_row_that_importance_sampling_cannot_reach(monkeypatch):
     assert unaided.table["pareto_k"][0] > 0.7 and "unreliable" in unaided.summary()
 
 
+@pytest.mark.slow
 def test_a_probability_of_0_does_not_decide_cross_validation():
     rates = np.repeat([[2, 5, 0.2, 3, 0.1, 0.3], [5, 0.5, 2, 0.1, 0.2, 3]], 100, axis=0)
     for seed in range(5, 12):
@@ -175,6 +177,7 @@ def test_families_of_one_measure_are_compared():
         (lambda: pc.fit(pc.Mixture(pc.VonMisesFisher(), 2), X), "auto", "directions"),
     ],
 )
+@pytest.mark.sampled(3)
 def test_unlike_scores_are_refused(other, by, cause):
     with pytest.raises(pc.InputError, match=cause):
         pc.compare([pc.fit(pc.GMM(2), X), other()], by)

@@ -23,6 +23,7 @@ def family(prior, likelihood, **methods):
 
 @pytest.mark.parametrize("scale", [1, 1e4, 1e-4])
 @pytest.mark.parametrize(("name", "k"), [("faithful", 2), ("iris", 3)])
+@pytest.mark.sampled(3)
 def test_a_two_method_gaussian_reaches_the_built_in_one(name, k, scale):
     x = measurements(name) * scale
     mine, theirs = pc.fit(pc.Mixture(Diagonal(), k), x), pc.fit(pc.GMM(k, "diag"), x)
@@ -61,6 +62,7 @@ def test_an_angle_passes_through_pi(engine):
     assert row["lower"] < np.sign(row["mean"]) * np.pi < row["upper"] < row["lower"] + 0.3
 
 
+@pytest.mark.slow
 def test_map_passes_over_the_poles_of_a_prior():
     items = np.random.default_rng(0).random((200, 5)) < np.repeat([0.15, 0.85], [120, 80])[:, None]
     mine = family(
@@ -155,6 +157,7 @@ def test_shares_that_were_rounded_are_in_the_simplex():
     np.testing.assert_allclose(rounded, exact, rtol=2e-3)
 
 
+@pytest.mark.slow
 def test_a_shared_parameter_is_counted_once():
     shared = pc.fit(pc.Mixture(Diagonal(), 3, shared=["scale"]), measurements("iris"))
     assert shared.bic == pytest.approx(pc.fit(pc.GMM(3, "tied_diag"), measurements("iris")).bic, abs=1e-3)
@@ -165,6 +168,7 @@ def test_a_shared_parameter_is_counted_once():
 @pytest.mark.parametrize(
     "engine", [pc.EM(), pc.VI(), pc.Gibbs(draws=300), pc.NUTS(chains=2, draws=300)], ids=str
 )
+@pytest.mark.sampled(3)
 def test_fixed_clusters_keep_their_place(engine):
     rng = np.random.default_rng(0)
     z = np.concatenate([rng.normal(0, 1, 100), rng.normal(4, 1, 300)])

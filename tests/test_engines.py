@@ -128,6 +128,7 @@ def test_responsibilities_are_averaged_over_the_draws():
 
 @pytest.mark.quick
 @pytest.mark.parametrize("engine", ["VI", "Gibbs", "NUTS"])
+@pytest.mark.sampled(3)
 def test_arviz_reads_the_posterior(engine):
     import arviz
     import matplotlib
@@ -153,6 +154,7 @@ def test_arviz_reads_the_posterior(engine):
         np.testing.assert_allclose(ours["ess"], theirs["ess_bulk"], rtol=0.15)
 
 
+@pytest.mark.slow
 def test_intervals_and_what_is_kept():
     whole, part = (pc.fit(pc.GMM(2), blobs()[:250], pc.Gibbs(keep=keep)) for keep in (None, ["weights"]))
     assert list(part.draws) == ["weights"]
@@ -192,6 +194,7 @@ def test_mini_batches_reach_the_full_fit(model, engine):
 
 
 @pytest.mark.parametrize("covariance", ["full", "tied", "diag", "tied_spherical"])
+@pytest.mark.sampled(3)
 def test_map_in_closed_form_is_the_mode_of_the_prior_times_the_likelihood(covariance):
     family = pc.Gaussian(covariance, prior_mean=3, prior_strength=5, prior_degrees=8, prior_scale=[2, 6])
     closed, general = (

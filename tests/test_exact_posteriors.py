@@ -51,6 +51,7 @@ def test_samplers_match_enumeration(case, engine):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.sampled(3)
 def test_the_elbo_is_below_the_evidence_and_equal_to_it_for_one_cluster(case):
     family, x, evidence = CASES[case]
     one, two = (pc.fit(pc.Mixture(family, k), x, pc.VI()) for k in (1, 2))

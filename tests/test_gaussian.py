@@ -22,6 +22,7 @@ def test_textbook_responsibility():
 
 
 @pytest.mark.parametrize("code", CODES)
+@pytest.mark.sampled(3)
 def test_each_model_keeps_its_constraint(code):
     rng = np.random.default_rng(1)
     x = np.vstack([rng.normal(size=(80, 3)) @ rng.normal(size=(3, 3)) * (c + 1) + 30 * c for c in range(3)])

@@ -61,6 +61,7 @@ def test_gaussian_responsibilities_tend_to_the_labels_as_the_variance_vanishes()
         (150_001, 2, 6, np.float32, False),
     ],
 )
+@pytest.mark.sampled(3)
 def test_iterations_are_lloyds(rows, d, k, dtype, weighted):
     rng = np.random.default_rng(2)
     x = planted(rows, d, k, spread=1.5)[0].astype(dtype) + 50
@@ -95,6 +96,7 @@ def test_as_many_clusters_as_distinct_rows():
 
 
 @pytest.mark.parametrize(("rows", "dtype"), [(400, np.float64), (120_000, np.float64), (120_000, np.float32)])
+@pytest.mark.sampled(3)
 def test_near_clusters_far_from_the_centre(rows, dtype):
     truth = np.arange(rows) % 5
     far = 1e8 if dtype == np.float64 else 1e4

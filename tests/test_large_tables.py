@@ -58,6 +58,7 @@ def test_rare_distinct_rows_are_all_found():
     assert pc.fit(pc.KMeans(5), steps).inertia == pytest.approx(0, abs=1e-12)
 
 
+@pytest.mark.slow
 def test_hard_em_never_returns_empty_clusters():
     assert pc.fit(pc.GMM(6), X, pc.EM(hard=True)).sizes.min() >= 3
     with pytest.raises(pc.InputError, match="empty cluster"):

@@ -72,6 +72,7 @@ def test_grade_of_membership_with_gaps(tmp_path):
         fit.predict(answers.assign(q0="z"))
 
 
+@pytest.mark.slow
 def test_a_check_finds_two_items_that_copy_each_other():
     answers = survey(1)[1]
     fit = pc.fit(pc.MixedMembership(pc.Categorical(), 3), answers.assign(q1=answers["q0"]), QUICK)
@@ -147,6 +148,7 @@ def test_a_custom_family_matches_importance_sampling(engine):
     )
 
 
+@pytest.mark.slow
 def test_mixed_columns_are_recovered_in_any_units():
     rng = np.random.default_rng(0)
     shares, labels = planted_cells(rng, 300, 16, 2)

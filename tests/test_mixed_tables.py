@@ -120,6 +120,7 @@ def two_groups():
     ), labels
 
 
+@pytest.mark.slow
 def test_a_question_that_one_cluster_skips_is_not_answered_for_it(tmp_path):
     frame, labels = two_groups()
     frame.loc[labels == 1, ["b", "c"]] = None

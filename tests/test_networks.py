@@ -76,6 +76,7 @@ def test_one_block_has_the_exact_evidence(corrected):
 
 @pytest.mark.parametrize("engine", [pc.EM, pc.VI])
 @pytest.mark.parametrize("model", [pc.SBM(3, False), pc.SBM(3), pc.MMSB(3)], ids=str)
+@pytest.mark.sampled(3)
 def test_the_bound_never_falls(model, engine):
     opposite = dense_graph(np.random.default_rng(0), (0.4 - 0.38 * np.eye(3))[TRUTH][:, TRUTH])
     for seed, links in enumerate([GRAPH, opposite] * 2):
@@ -171,6 +172,7 @@ def test_counts_alone_can_show_the_blocks():
 @pytest.mark.parametrize(
     "engine", [QUICK, pc.VI(restarts=3), pc.Gibbs(2, 20, 50)], ids=lambda engine: type(engine).__name__
 )
+@pytest.mark.sampled(3)
 def test_co_clustering(engine, tmp_path):
     columns = np.repeat([0, 1], [60, 30])
     chances = np.array([[0.5, 0.05], [0.05, 0.5], [0.3, 0.9]])
@@ -309,6 +311,7 @@ def test_modularity_is_that_of_networkx():
 @pytest.mark.parametrize(
     "engine", [None, pc.VI(restarts=3), pc.Gibbs(1, 50, 100)], ids=lambda engine: type(engine).__name__
 )
+@pytest.mark.sampled(3)
 def test_mixed_memberships_are_recovered(engine):
     rng = np.random.default_rng(0)
     truth = rng.dirichlet(np.full(3, 0.3), 400)
@@ -320,6 +323,7 @@ def test_mixed_memberships_are_recovered(engine):
     assert np.abs(found.link_probability(pairs) - chances[tuple(pairs.T)]).mean() < 0.025
 
 
+@pytest.mark.slow
 def test_mmsb_chooses_k_by_held_out_links():
     table = pc.select(pc.MMSB, GRAPH, k=[2, 3, 4], folds=5, engine=QUICK)
     assert (table.by, table.best.k) == ("cv", 3)

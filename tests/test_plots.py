@@ -160,6 +160,7 @@ def test_curves_show_the_table_and_the_choice_on_the_axes_given():
     assert not pyplot.get_fignums()
 
 
+@pytest.mark.slow
 def test_similarity_is_ordered_by_cluster():
     x = np.random.default_rng(0).permutation(blobs()[100:])
     fit, blocks = pc.fit(pc.GMM(2), x), np.repeat([0, 1], [150, 50])
@@ -171,6 +172,7 @@ def test_similarity_is_ordered_by_cluster():
     assert "50 of 200 rows" in words(plot.similarity(fit, max_rows=50))
 
 
+@pytest.mark.slow
 def test_similarity_of_a_posterior_is_its_co_clustering():
     fit = pc.fit(pc.GMM(2), planted(60, 2, 2, spread=1)[0], pc.VI(restarts=1))
     matrix = plot.similarity(fit).images[0].get_array()

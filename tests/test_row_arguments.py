@@ -13,6 +13,7 @@ AUTO = pc.Mixture(pc.Auto(), 2)
 SHORT = {"Gibbs": pc.Gibbs(2, 200, 500), "NUTS": pc.NUTS(2, 200, 300), "VI": pc.VI()}
 
 
+@pytest.mark.slow
 def test_only_relative_sampling_weights_matter():
     frame = customers()[0]
     weights = pd.Series(np.random.default_rng(0).uniform(0.2, 3, len(frame)), frame.index)
@@ -139,6 +140,7 @@ def predicted_classes(n):
 MEMBERSHIP = pc.Mixture(pc.Gaussian(), 3, membership=["age", "town"])
 
 
+@pytest.mark.slow
 def test_membership_reaches_the_maximum_of_the_likelihood(tmp_path):
     x, covariates, terms = predicted_classes(1500)
     fit = pc.fit(MEMBERSHIP, x, covariates=covariates)
@@ -182,6 +184,7 @@ def test_membership_posteriors_agree_with_the_bootstrap(engine):
     assert table["sd"].to_numpy() == pytest.approx(expected["sd"], rel=0.35)
 
 
+@pytest.mark.slow
 def test_perfect_prediction_is_not_a_precise_estimate():
     rng, kind = (
         np.random.default_rng(0),

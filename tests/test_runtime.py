@@ -20,6 +20,7 @@ from probclust.inference import schedules
 
 @pytest.mark.quick
 @pytest.mark.parametrize("covariances", [["full"], ["full", "tied", "diag", "spherical"]])
+@pytest.mark.sampled(3)
 def test_a_sweep_compiles_once_for_each_covariance_at_most(covariances):
     runtime.programs.forget()
     with compilations() as seen:

@@ -133,6 +133,7 @@ def test_forms_of_input_agree_and_one_seed_gives_one_result():
     assert fits[3].top(1)["name"][0] in str(fits[3])
 
 
+@pytest.mark.slow
 def test_frequencies_are_repeated_documents(fit):
     times = np.random.default_rng(0).integers(0, 4, 300)
     engine, model = pc.VI(tol=0, max_iter=5), pc.LDA(4, alpha=0.2, eta=0.05)
@@ -169,6 +170,7 @@ def test_intervals_of_new_proportions_cover_the_truth(fit):
     )
 
 
+@pytest.mark.slow
 def test_intervals_without_a_posterior_cover_the_topics(fit):
     table = fit.intervals(0.9).query("parameter == 'topics'")
     truth = TOPICS[np.argsort(matching(TOPICS, fit.params["topics"])[0])].ravel()
@@ -217,6 +219,7 @@ def test_select_finds_k_by_held_out_documents():
         pc.compare([table.best, pc.fit(pc.Mixture(pc.Multinomial(), 1), COUNTS)])
 
 
+@pytest.mark.slow
 def test_checks_pass_a_true_model_and_fail_bursty_text(fit):
     assert pc.ppc(fit, replicates=60).passed
     rng = np.random.default_rng(0)
@@ -229,6 +232,7 @@ def test_checks_pass_a_true_model_and_fail_bursty_text(fit):
 
 
 @pytest.mark.parametrize("engine", ["BP", "VI"])
+@pytest.mark.sampled(3)
 def test_a_saved_fit_is_whole(engine, tmp_path):
     own = pc.fit(pc.LDA(4), COUNTS, ENGINES[engine])
     intervals = own.intervals()

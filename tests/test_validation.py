@@ -101,6 +101,7 @@ def test_results_are_immutable():
 
 
 @pytest.mark.parametrize("reference", ["pca", "uniform"])
+@pytest.mark.sampled(3)
 def test_gap_matches_r(reference):
     x = pd.read_csv(reference_file("medoids/ruspini.csv"))
     found = pc.gap(pc.KMeans, x, k=range(1, 7), replicates=120, reference=reference)
@@ -112,6 +113,7 @@ def test_gap_matches_r(reference):
 
 @pytest.mark.parametrize("shape", [(300, 2), (200, 10), (5000, 8)])
 @pytest.mark.parametrize("reference", ["pca", "uniform"])
+@pytest.mark.sampled(3)
 def test_gap_picks_one_on_uniform_data(shape, reference):
     x = np.random.default_rng(0).random(shape)
     assert pc.gap(pc.KMeans, x, k=[1, 2, 3], replicates=10, reference=reference).k == 1
@@ -154,6 +156,7 @@ def test_gap_of_a_mixture_on_a_frame():
     assert_allclose(found.table["log_inertia"][1], np.log(pc.metrics.within_ss(frame, found.best)))
 
 
+@pytest.mark.slow
 def test_stability_finds_the_planted_k_or_none():
     found = pc.stability(pc.KMeans, three(), k=range(1, 6), replicates=10)
     assert (found.k, found.stable, found.clusters()["jaccard"].min()) == (3, True, 1)

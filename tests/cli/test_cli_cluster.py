@@ -80,6 +80,7 @@ def test_an_untidy_file_gives_the_clean_one_s_result(penguins, cluster):
         ("body_mass_g,bill_depth_mm", "full,VVV,diag", ["full", "diag"]),
     ],
 )
+@pytest.mark.sampled(3)
 def test_only_distinct_covariances_are_fitted(penguins, cluster, columns, covariance, tried):
     penguins.assign(body_mass_kg=penguins["body_mass_g"] / 1000).to_csv("more.csv", index=False)
     report = cluster("more.csv", "--columns", columns, "--k", "1", "--covariance", covariance, "--json")

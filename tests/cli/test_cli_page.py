@@ -84,6 +84,7 @@ def hostile(tmp_path_factory):
     return folder / "page.html"
 
 
+@pytest.mark.slow
 def test_the_numbers_are_the_library_s(page_of):
     x = blobs() - 5.5 * (np.arange(300) >= 150)[:, None] * [1, 0.9]
     page = page_of(x, "--k", "1-2", "--covariance", "tied", "--by", "aic", "--save", "best.fit")
@@ -105,6 +106,7 @@ def test_the_numbers_are_the_library_s(page_of):
     assert "Passed." in part(page, "verdict")
 
 
+@pytest.mark.slow
 def test_one_cluster_that_fails_its_check(page_of):
     page = page_of(blobs()[:, 0], "--k", "1", "--covariance", "full")
     assert "Failed." in part(page, "verdict")
@@ -114,6 +116,7 @@ def test_one_cluster_that_fails_its_check(page_of):
     assert len(figures_in(page)) == 3
 
 
+@pytest.mark.slow
 def test_categories_alone_with_weights_and_cross_validation(page_of):
     frame = pd.DataFrame(planted(300, 4, 2, spread=2)[0] > 0).assign(w=np.linspace(1, 2, 300))
     page = page_of(frame, "--k", "1-2", "--by", "cv", "--weights", "xw")
