@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probclust.api import check_model, fit
+from probclust.api import fit
 from probclust.data.images import as_array, check_channel_axis, open_image
 from probclust.errors import InputError
 from probclust.inference.base import Engine
@@ -57,7 +57,7 @@ def quantise(
     pixels, grid = open_image(image, check_channel_axis(channel_axis), mask, alpha=alpha)
     rows, counts, which = _distinct(pixels)
     model = colours if isinstance(colours, Model) else KMeans(colours)
-    if isinstance(check_model(model), CoupledModel):
+    if isinstance(model, CoupledModel):
         raise InputError(f"colours must be a number, KMeans or a mixture, not {model}: see pc.segment")
     if model is not colours and len(np.unique(rows[:: len(rows) // 4096 + 1], axis=0)) < model.most_clusters:
         model = KMeans(min(model.most_clusters, len(np.unique(rows, axis=0))))

@@ -73,6 +73,11 @@ class Population:
             components, Dirichlet(one), np.int32(k), one, one, k, np.zeros(k, int), membership
         ), params
 
+    def first_restored(self) -> tuple[Structure, Any]:
+        """Likewise, with the parameters of the first draw alone."""
+        structure, params = self.restored()
+        return structure, jax.tree.map(lambda leaf: leaf[0], params)
+
     @property
     def _design(self) -> Design:
         return Design.raw(self.table.covariate_layout, self.membership)

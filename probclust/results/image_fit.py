@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
 from probclust.data.arguments import read_seed, whole_number
@@ -227,8 +226,7 @@ class ImageFit(CoupledFit):
     @cached_property
     def _restored(self) -> tuple[Any, Any]:
         with scope():
-            structure, params = self._population.restored()
-        return structure, jax.tree.map(lambda leaf: leaf[0], params)
+            return self._population.first_restored()
 
     @cached_property
     def log_likelihood(self) -> float:

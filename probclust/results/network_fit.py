@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
 from probclust.data.arguments import read_seed, whole_number
@@ -368,11 +367,9 @@ class NetworkFit(CoupledFit):
         with scope():
             structure, own = Population(
                 clusters.table, params | {"weights": np.ones((1, self.k))}, clusters.family
-            ).restored()
+            ).first_restored()
             logs = np.zeros((n_nodes, self.k))
-            logs[... if table.counted is None else table.counted] = log_joint_of(
-                structure, jax.tree.map(lambda leaf: leaf[0], own), table
-            ).T
+            logs[... if table.counted is None else table.counted] = log_joint_of(structure, own, table).T
         return logs
 
     def predict(self, new: Any, *, covariates: Any = None) -> np.ndarray:

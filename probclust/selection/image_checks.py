@@ -112,10 +112,10 @@ class Replicator:
             values = clusters.simulate(
                 labels.astype(int), None, random_stream(self.seed, 0, number), table.values
             )
-        if (rounded := (optics.steps > 0) & (np.array(self.fit._measures) == "continuous")).any():
+        continuous = np.array(self.fit._measures) == "continuous"
+        if (rounded := (optics.steps > 0) & continuous).any():
             origin, steps = np.nanmin(self._sample.values, axis=0), np.where(rounded, optics.steps, 1)
             values = np.where(rounded, origin + ((values - origin) / steps).round() * steps, values)
-        continuous = np.array(self.fit._measures) == "continuous"
         values = np.where(continuous, np.clip(values, *optics.limits), values)
         return table.with_values(np.where(np.isnan(table.values), np.nan, values))
 

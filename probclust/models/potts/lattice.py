@@ -100,12 +100,8 @@ class Lattice:
         window[self._inside] = rows.reshape(window.shape) if self._inside is ... else rows
         return flat
 
-    def lay(self, rows: np.ndarray, outside: Any) -> np.ndarray:
-        """Likewise, as colours x positions."""
-        return self.flatten(rows, outside).reshape(-1, 2).T
-
     def lift(self, laid: np.ndarray) -> np.ndarray:
-        """The reverse."""
+        """A value for each pixel, from colours x positions."""
         flat = np.empty(2 * self.length, laid.dtype)
         flat[0::2], flat[1::2] = laid
         return self._window(flat)[self._inside].ravel()
