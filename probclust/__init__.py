@@ -4,11 +4,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from probclust import classical as classical
     from probclust import metrics as metrics
     from probclust import plot as plot
     from probclust import testing as testing
     from probclust.api import fit as fit
+    from probclust.api import load as load
     from probclust.api import segment as segment
+    from probclust.data.preparation import Prepare as Prepare
     from probclust.errors import InputError as InputError
     from probclust.families.auto import Auto as Auto
     from probclust.families.base import Family as Family
@@ -26,6 +29,8 @@ if TYPE_CHECKING:
     from probclust.families.student import StudentT as StudentT
     from probclust.families.uniform import Uniform as Uniform
     from probclust.families.von_mises_fisher import VonMisesFisher as VonMisesFisher
+    from probclust.geometry.clouds import distances as distances
+    from probclust.geometry.distances import Distance as Distance
     from probclust.inference.base import Engine as Engine
     from probclust.inference.bp import BP as BP
     from probclust.inference.em import EM as EM
@@ -45,12 +50,12 @@ if TYPE_CHECKING:
     from probclust.models.unbounded import DPMeans as DPMeans
     from probclust.quantising import Quantised as Quantised
     from probclust.quantising import quantise as quantise
-    from probclust.results.archive import load as load
     from probclust.results.fit import Fit as Fit
     from probclust.results.segments import Segments as Segments
     from probclust.selection.checks import ppc as ppc
     from probclust.selection.checks import prior_check as prior_check
     from probclust.selection.comparison import Comparison as Comparison
+    from probclust.selection.confidences import confidence as confidence
     from probclust.selection.elbows import Elbow as Elbow
     from probclust.selection.elbows import elbow as elbow
     from probclust.selection.gaps import Gap as Gap
@@ -68,7 +73,11 @@ __version__ = "0.2.0"
 
 # Names load on first use, so that the command line answers at once and unused parts cost nothing.
 _HOMES = {
-    "api": ["fit", "segment"],
+    "api": ["fit", "load", "segment"],
+    "data.preparation": ["Prepare"],
+    "geometry.clouds": ["distances"],
+    "geometry.distances": ["Distance"],
+    "selection.confidences": ["confidence"],
     "models.potts.model": ["Potts"],
     "quantising": ["Quantised", "quantise"],
     "errors": ["InputError"],
@@ -83,7 +92,6 @@ _HOMES = {
     "families.regression": ["Regression"],
     "families.student": ["StudentT"],
     "families.von_mises_fisher": ["VonMisesFisher"],
-    "results.archive": ["load"],
     "results.segments": ["Segments"],
     "families.base": ["Family"],
     "families.gaussian": ["Gaussian"],
@@ -118,7 +126,7 @@ __all__ = sorted(_HOME_OF)
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("metrics", "plot", "testing"):
+    if name in ("classical", "metrics", "plot", "testing"):
         return importlib.import_module(f"probclust.{name}")
     if name not in _HOME_OF:
         raise AttributeError(f"module 'probclust' has no attribute {name!r}")

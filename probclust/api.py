@@ -1,16 +1,21 @@
-"""`pc.fit` and `pc.segment`."""
+"""`pc.fit`, `pc.segment` and `pc.load`."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from probclust.classical.method import Method
 from probclust.data.arguments import read_seed
+from probclust.data.context import read_table
 from probclust.data.init import read_init
 from probclust.data.layout import Layout
+from probclust.data.preparation import Prepare
 from probclust.data.sources import numeric_array, open_source
 from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.families.gaussian import Gaussian
+from probclust.geometry.distances import Distance
 from probclust.geometry.seeding import distances_to
 from probclust.geometry.spaces import standardised
 from probclust.inference.base import Engine, Problem, Solution
@@ -23,6 +28,7 @@ from probclust.models.coupled import CoupledModel, Start
 from probclust.models.kmeans import KMeans
 from probclust.models.potts.model import Potts
 from probclust.models.unbounded import DirichletProcess, DPMeans
+from probclust.results.archive import read_fit
 from probclust.results.coupled_fit import CoupledFit, solve_coupled
 from probclust.results.fit import Fit
 from probclust.results.image_fit import default_sampler
@@ -49,6 +55,7 @@ def fit(
     groups: Any = None,
     held_out: Any = None,
     mask: Any = None,
+    prepare: Prepare | str | None = None,
 ) -> Fit:
     """Fit a model to data. The result is a `Fit`, with the members that the model can have.
 
@@ -70,14 +77,18 @@ def fit(
         groups: a value for each row. Rows with the same one share one label.
         held_out: for `SBM`, pairs of nodes whose link is unknown.
         mask: for `Potts`, which pixels to segment. The others get the label -1.
+        prepare: scaling or principal components, which the fit also applies to new rows: a `Prepare`, or the
+            name of a scale.
 
     Raises:
         InputError: if the data or an argument cannot be used.
     """
     check_model(model)
     engine, seed = check_engine(engine), read_seed(seed)
-    table = model.read(
+    table = read_for(
+        model,
         data,
+        prepare,
         frequencies=frequencies,
         covariates=covariates,
         groups=groups,
@@ -106,6 +117,30 @@ def segment(
     """`fit(Potts(Gaussian(covariance), k, ...), image, engine, mask=mask, **options)`."""
     model = Potts(Gaussian(covariance), k, coupling, spacing, channel_axis, alpha=alpha)
     return fit(model, image, engine, mask=mask, **options)
+
+
+def load(path: Any, model: Model | None = None) -> Fit:
+    """A fit that `Fit.save` wrote. No code is read from the file: a custom family needs `model` to predict.
+
+    Raises:
+        InputError: if the file is absent, damaged, of another kind, or of a newer format.
+    """
+    return read_fit(path, model)
+
+
+def read_for(model: Model, data: Any, prepare: Any, **per_row: Any) -> Table:
+    if prepare is None:
+        return model.read(data, **per_row)
+    if (
+        isinstance(model, CoupledModel)
+        or model.reading
+        or getattr(model, "metric", None) == Distance("precomputed")
+    ):
+        raise InputError(f"prepare is for a table of measurements, which {model} does not take")
+    raw = read_table(data, per_row["frequencies"], sampling_weights=per_row["sampling_weights"])
+    preparation = Prepare.read(prepare).learn(raw)
+    table = model.read(preparation.of_table(raw), **per_row)
+    return replace(table, remarks=table.remarks._replace(preparation=preparation))
 
 
 def check_model(model: Any) -> Model:
@@ -137,7 +172,9 @@ def fit_table(
     return fit_prepared(model, prepared, engine or default_engine(model, table), seed, start, bar, room)
 
 
-def default_engine(model: Model, table: Table) -> Engine:
+def default_engine(model: Model, table: Table) -> Engine | None:
+    if isinstance(model, Method):
+        return None
     if isinstance(model, Potts):
         return default_sampler(table)
     return (
@@ -148,7 +185,7 @@ def default_engine(model: Model, table: Table) -> Engine:
 def fit_prepared(
     model: Model,
     prepared: Prepared,
-    engine: Engine,
+    engine: Any,
     seed: int,
     start: Any,
     bar: Progress,
@@ -156,6 +193,11 @@ def fit_prepared(
 ) -> Fit:
     settled, table, layout = prepared
     with scope():
+        if isinstance(settled, Method):
+            if engine is not None:
+                raise InputError(f"{model} is an algorithm of its own, and takes no engine")
+            found = settled.solve(Problem(settled, table, room, seed, start, bar))
+            return settled.fit_type(model, None, found, table, layout, settled, room)
         if isinstance(settled, CoupledModel):
             outcome = solve_coupled(engine, Problem(settled, table, room, seed, None, bar, start))
             return fit_type(settled)(model, engine, outcome, table, layout, settled, room)
@@ -171,6 +213,8 @@ def _start(init: Any, model: Model, table: Table, prepared: Prepared) -> Any:
     _, used, layout = prepared
     if isinstance(model, DirichletProcess | DPMeans):
         raise InputError(f"{model} infers its own clusters, and takes no init")
+    if isinstance(model, Method) and not model.takes_init:
+        raise InputError(f"{model} takes no init")
     k = model.most_clusters
     if isinstance(init, Fit) and init.k != k:
         raise InputError(f"init is a fit with k = {init.k}, but the model has k = {k}")
@@ -181,8 +225,12 @@ def _start(init: Any, model: Model, table: Table, prepared: Prepared) -> Any:
             return Start(read_init(table.remarks.grid.of_each_pixel("init", init, k), used, k))
         given = _given(init, model, table, used, layout)
         return Start(one_hot(given, k) if given.ndim == 1 else given)
-    if isinstance(init, CoupledFit):
+    if isinstance(init, Fit) and (
+        not isinstance(init, MixtureFit) or init.preparation or table.remarks.preparation
+    ):
         init = init.responsibilities
+    elif (preparation := table.remarks.preparation) and np.shape(init) == (k, len(preparation.unit)):
+        init = preparation.apply(init)
     return _given(init, model, table, used, layout)
 
 

@@ -1,6 +1,7 @@
 """Most of the suite's time is compiling. This keeps it within what continuous integration allows."""
 
 import os
+import sys
 import tempfile
 from collections import Counter
 
@@ -25,3 +26,10 @@ def pytest_collection_modifyitems(items):
             if seen[item.function] % sampled.args[0]:
                 item.add_marker(pytest.mark.slow)
             seen[item.function] += 1
+
+
+@pytest.fixture(autouse=True)
+def no_figure_outlives_its_test():
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")

@@ -123,3 +123,12 @@ def customers(n=600, seed=0):
     for name in ("spend", "plan", "age", "rating"):
         frame[name] = frame[name].mask(rng.random(n) < 0.08)
     return frame, labels
+
+
+def flower():
+    """With the types that R gives its columns."""
+    frame = pd.read_csv(reference_file("medoids/flower.csv"))
+    kinds = {"N": "category", "O": pd.CategoricalDtype(ordered=True), "I": float}
+    return frame.astype(
+        {name: kinds[kind] for name, kind in reference_json("medoids/cluster.json")["gower_types"].items()}
+    )

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import entr
 
+from probclust.classical.fit import ClassicalFit
 from probclust.cli.categories import matcher
 from probclust.cli.columns import ColumnReader
 from probclust.cli.options import ReadOptions
@@ -28,6 +29,8 @@ class NewRows:
 
     def score(self, fit: Fit) -> pd.DataFrame:
         """The columns of `Fit.to_frame`, and the log density if the model has one."""
+        if isinstance(fit, ClassicalFit):
+            return fit.to_frame(self.frame)
         shares = fit.predict_proba(self.frame, covariates=self.covariates)
         results = label_frame(shares.argmax(axis=1), shares, entr(shares).sum(axis=1), self.frame.index)
         if hasattr(fit, "log_likelihood"):
@@ -52,6 +55,8 @@ class Inputs(NamedTuple):
 def match_rows(fit: Fit, table: Table, options: ReadOptions) -> NewRows:
     reader = ColumnReader(table, options)
     inputs = [Inputs(fit.columns, list(fit.set_aside), fit.levels)]
+    if fit.preparation is not None:
+        inputs = [Inputs(fit.preparation.layout.names, [], {})]
     if (layout := fit._table.covariate_layout) is not None:
         levels = {name: coding.labels for name, coding in layout.codings.items()}
         inputs.append(

@@ -24,6 +24,8 @@ class Remarks(NamedTuple):
     """For a graph, 2 x pairs: the rows and columns of the links that are unknown."""
     grid: Any = None
     """For an image, where the rows lie."""
+    preparation: Any = None
+    """What made the rows from the user's."""
 
     def weighing(self) -> np.ndarray | None:
         """Which rows have any weight."""

@@ -62,6 +62,31 @@ class Table:
     def of_counted(self, per_input_row: Any) -> Any:
         return per_input_row if self.counted is None else per_input_row[self.counted]
 
+    def for_input_rows(self, counted: np.ndarray, blank: Any) -> np.ndarray:
+        """The reverse: the rows that do not count get `blank`."""
+        if self.counted is None:
+            return counted
+        whole = np.full((self.n_input_rows, *counted.shape[1:]), blank, counted.dtype)
+        whole[self.counted] = counted
+        return whole
+
+    def for_all_rows(self, compute: Callable[["Table"], Any], blank: Any, counted: Any = None) -> np.ndarray:
+        """A result for every input row, given any for those `counted`. A row with no values gets `blank`."""
+        if counted is None:
+            counted = compute(self) if self.n_rows else np.asarray(blank)[None][:0]
+        result = self.for_input_rows(counted, blank)
+        if self.counted is not None and self.uncounted is not None:
+            apart = np.flatnonzero(~self.counted)
+            observed = np.ones(len(apart), bool) if self.sparse else ~np.isnan(self.uncounted).all(axis=1)
+            if observed.any():
+                result[apart[observed]] = compute(self.uncounted_rows(observed))
+        return result
+
+    @property
+    def input_rows(self) -> np.ndarray:
+        """The position in the input of each row that counts."""
+        return np.arange(self.n_rows) if self.counted is None else np.flatnonzero(self.counted)
+
     def numbers(self, values: np.ndarray) -> np.ndarray:
         """Rows in which the codes of numbers are those numbers again."""
         coded = [

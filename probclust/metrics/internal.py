@@ -8,12 +8,13 @@ from jaxtyping import Bool, Float, Int
 from scipy.spatial.distance import cdist
 
 from probclust.data.points import read_points
-from probclust.data.sources import describe_row
 from probclust.data.table import chunks
 from probclust.errors import InputError
+from probclust.geometry.clouds import Cloud, read_cloud
 from probclust.geometry.seeding import cluster_means
 from probclust.metrics.labels import NOISE, read_row_labels
-from probclust.metrics.pairs import METRICS, pair_sums
+from probclust.metrics.pairs import pair_sums
+from probclust.results.fit import Fit
 
 
 class _Clustered(NamedTuple):
@@ -90,7 +91,7 @@ def davies_bouldin(data: Any, labels: Any, *, noise: Hashable = NOISE) -> float:
 
 
 def silhouette(
-    data: Any, labels: Any, *, metric: str = "euclidean", noise: Hashable = NOISE
+    data: Any, labels: Any, *, metric: Any = None, noise: Hashable = NOISE
 ) -> Float[np.ndarray, " rows"]:
     """(b - a) / max(a, b) for each row, from -1 to 1 (Rousseeuw 1987). Higher is better.
 
@@ -98,12 +99,11 @@ def silhouette(
     alone in its cluster has 0, and noise has NaN.
 
     Args:
-        metric: "euclidean", "sqeuclidean", "cityblock", "chebyshev", "cosine" or "correlation".
+        metric: as for `pc.distances`, or "precomputed". By default that of a fit, or else "euclidean".
     """
-    if metric not in METRICS:
-        raise InputError(f"metric must be one of {', '.join(METRICS)}, not {metric!r}")
-    points, codes, kept = _read("silhouette", data, labels, noise, compares=True, metric=metric)
-    sums, others = pair_sums(points, codes, metric), np.bincount(codes)[codes] - 1
+    cloud, index = cloud_for(data, labels, metric, "silhouette")
+    _, codes, kept = _clustered("silhouette", cloud.points, index, labels, noise, compares=True)
+    sums, others = pair_sums(cloud.take(kept), codes), np.bincount(codes)[codes] - 1
     own = sums.own / np.maximum(others, 1)
     larger = np.maximum(own, sums.neighbour)
     values = np.full(len(kept), np.nan)
@@ -111,7 +111,7 @@ def silhouette(
     return values
 
 
-def mean_silhouette(data: Any, labels: Any, *, metric: str = "euclidean", noise: Hashable = NOISE) -> float:
+def mean_silhouette(data: Any, labels: Any, *, metric: Any = None, noise: Hashable = NOISE) -> float:
     """The mean of `silhouette` over the rows that are not noise."""
     return float(np.nanmean(silhouette(data, labels, metric=metric, noise=noise)))
 
@@ -122,7 +122,7 @@ def incidence_correlation(data: Any, labels: Any, *, noise: Hashable = NOISE) ->
     Proximity is minus the Euclidean distance. Incidence is 1 for a pair in one cluster, and otherwise 0.
     """
     points, codes, _ = _read("incidence_correlation", data, labels, noise, compares=True)
-    sums, spread, n = pair_sums(points, codes), scatter(points, codes), len(points)
+    sums, spread, n = pair_sums(Cloud.euclidean(points), codes), scatter(points, codes), len(points)
     pairs = n * (n - 1)
     together, mean = spread.sizes @ (spread.sizes - 1) / pairs, sums.total.sum() / pairs
     variance = 2 * (spread.within + spread.between) / (n - 1) - mean**2
@@ -134,18 +134,28 @@ def incidence_correlation(data: Any, labels: Any, *, noise: Hashable = NOISE) ->
     return float(np.clip(covariance / np.sqrt(variance * together * (1 - together)), -1, 1))
 
 
-def _read(
-    purpose: str, data: Any, labels: Any, noise: Hashable, compares: bool = False, metric: str = "euclidean"
+def cloud_for(data: Any, labels: Any, metric: Any, purpose: str) -> tuple[Cloud, Any]:
+    """The rows as a fit saw them, if `labels` is one; and their index."""
+    if isinstance(labels, Fit):
+        data, metric = labels._as_prepared(data), metric or getattr(labels.model, "metric", None)
+    if metric is None:
+        points = read_points(data, purpose)
+        return Cloud.euclidean(points.values), points.index
+    cloud, table, _ = read_cloud(data, metric)
+    return cloud, table.index
+
+
+def _read(purpose: str, data: Any, labels: Any, noise: Hashable, compares: bool = False) -> _Clustered:
+    points, _, index = read_points(labels._as_prepared(data) if isinstance(labels, Fit) else data, purpose)
+    return _clustered(purpose, points, index, labels, noise, compares)
+
+
+def _clustered(
+    purpose: str, points: np.ndarray, index: Any, labels: Any, noise: Hashable, compares: bool
 ) -> _Clustered:
     """A score that `compares` clusters needs two of them, one with two rows, and rows that differ."""
-    points, _, index = read_points(data, purpose)
     read = read_row_labels(labels, len(points), noise, index)
     kept = read.codes != NOISE
-    if metric in ("cosine", "correlation"):
-        flat = kept & (points == (0 if metric == "cosine" else points[:, :1])).all(axis=1)
-        if flat.any():
-            row = describe_row(index, int(flat.argmax()))
-            raise InputError(f"{row} has no {metric} distance: all its values are {points[flat][0, 0]:g}")
     points = points if kept.all() else points[kept]
     if compares and not 2 <= read.k < len(points):
         aside = "" if kept.all() else f", besides noise ({noise!r}); pass noise=None if that is a cluster"

@@ -8,13 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
-from scipy.spatial.distance import cdist
 
 from probclust.data.blocks import padded, round_up, slice_of
-from probclust.data.table import chunks
+from probclust.geometry.clouds import Cloud
 from probclust.runtime import compiled, parallel_map, programs, scope
-
-METRICS = ("euclidean", "sqeuclidean", "cityblock", "chebyshev", "cosine", "correlation")
 
 _TILE = 256  # rows; a tile's distances to another stay in one core's cache
 _WORTH_COMPILING = 5e8  # pairs x columns
@@ -33,12 +30,11 @@ class PairSums(NamedTuple):
     """The least mean distance to the rows of another cluster."""
 
 
-def pair_sums(
-    points: Float[np.ndarray, "rows d"], codes: Int[np.ndarray, " rows"], metric: str = "euclidean"
-) -> PairSums:
+def pair_sums(cloud: Cloud, codes: Int[np.ndarray, " rows"]) -> PairSums:
     """`codes` number the clusters from 0, and none is empty."""
     order = np.argsort(codes, kind="stable")
-    points, codes, sizes = points[order], codes[order], np.bincount(codes)
+    cloud, codes, sizes = cloud.take(order), codes[order], np.bincount(codes)
+    points = cloud.points
     results, pending = np.empty((3, len(points))), np.arange(len(points))
 
     def record(rows: Any, sums: Float[np.ndarray, "k rows"]) -> None:
@@ -47,7 +43,7 @@ def pair_sums(
         means[own] = np.inf
         results[:, rows] = sums[own], sums.sum(axis=0), means.min(axis=0)
 
-    if metric == "euclidean" and len(points) * points.size > _WORTH_COMPILING:
+    if cloud.kernel.name == "euclidean" and len(points) * points.size > _WORTH_COMPILING:
         radii = _by_products(points, codes, len(sizes), record)
         # Rows far from their tile's centre, for the distances that matter to them, have lost digits.
         scale = np.maximum(results[0] / sizes[codes], results[2])
@@ -56,11 +52,11 @@ def pair_sums(
 
     def by_differences(part: slice) -> None:
         rows = pending[part]
-        distances = cdist(points[rows], points, metric)
+        distances = cloud.to(points[rows])
         distances[np.arange(len(rows)), rows] = 0
         record(rows, np.add.reduceat(distances, firsts, axis=1).T)
 
-    parallel_map(by_differences, list(chunks(len(pending), len(points))))
+    parallel_map(by_differences, cloud.strips(len(pending)))
     return PairSums(*results[:, np.argsort(order)])
 
 

@@ -224,6 +224,12 @@ class Model(ABC):
 
     def prepare(self, table: Table) -> Prepared:
         """Choose the columns, and refuse whatever would be ignored."""
+        self.refuse_context(table)
+        used, layout = numeric_columns(table)
+        used.refuse_gaps(_NEEDS_WHOLE_ROWS)
+        return Prepared(self, used, layout)
+
+    def refuse_context(self, table: Table) -> None:
         for name, given in (
             ("covariates", table.context.covariates),
             ("groups", table.context.groups),
@@ -231,9 +237,6 @@ class Model(ABC):
         ):
             if given is not None:
                 raise InputError(f"{self} does not use {name}")
-        used, layout = numeric_columns(table)
-        used.refuse_gaps(_NEEDS_WHOLE_ROWS)
-        return Prepared(self, used, layout)
 
     def start_methods(self, table: Table) -> tuple[Method, ...]:
         """Starts are shared between these. The first is a space."""

@@ -92,7 +92,7 @@ class Densities(Emission):
         return own.mean + jnp.exp(own.log_spread) * np.vstack([noise, -noise])
 
     def _entropy(self, own: Normal) -> Array:
-        return (own.log_spread + 0.5 * np.log(2 * np.pi * np.e)).sum()
+        return (own.log_spread + 0.5 * (1 + np.log(2 * np.pi))).sum()
 
     def _improve(self, variational: bool, own: Normal, weights: Array) -> Normal:
         """One step of Fisher scoring for one cluster. The objective never falls."""

@@ -71,18 +71,7 @@ class KMeans(CentreModel):
         if need != "likelihood":
             raise InputError(f"{self} has no likelihood, so no posterior: its engine is EM, without map")
         require_distinct_rows(table, self.k)
-        scales = scales_of(table)
-        unit: Any = np.float64(common_spread(scales))
-        centre: Any = scales.centre
-        least = 1.0 if table.frequencies is None else table.frequencies.min()
-        return Centres(
-            Scaling(centre, unit),
-            k=np.int32(self.k),
-            n=np.float64(table.n),
-            least_size=np.float64(least / 2),
-            slots=slots_for(room, table),
-            single=fits_single_precision(table, unit),
-        )
+        return Centres.of(table, self.k, room)
 
 
 class CentreParams(NamedTuple):
@@ -130,6 +119,21 @@ class Centres(Structure):
     single: bool = static()
 
     always_hard: ClassVar[bool] = True
+
+    @staticmethod
+    def of(table: Table, k: int, room: int) -> "Centres":
+        scales = scales_of(table)
+        unit: Any = np.float64(common_spread(scales))
+        centre: Any = scales.centre
+        least = 1.0 if table.frequencies is None else table.frequencies.min()
+        return Centres(
+            Scaling(centre, unit),
+            k=np.int32(k),
+            n=np.float64(table.n),
+            least_size=np.float64(least / 2),
+            slots=slots_for(room, table),
+            single=fits_single_precision(table, unit),
+        )
 
     @property
     def d(self) -> int:

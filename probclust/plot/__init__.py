@@ -2,6 +2,7 @@
 
 from probclust.plot.assessments import ppc, scores
 from probclust.plot.blends import proportions, top_words
+from probclust.plot.classical import dendrogram, eigenvalues, k_distance, reachability, simplex, u_matrix
 from probclust.plot.curves import elbow, gap, stability
 from probclust.plot.images import segmentation
 from probclust.plot.matrices import contingency, similarity
@@ -15,15 +16,21 @@ __all__ = [
     "block_matrix",
     "clusters",
     "contingency",
+    "dendrogram",
+    "eigenvalues",
     "elbow",
     "gap",
+    "k_distance",
     "ppc",
     "profile",
     "proportions",
+    "reachability",
     "scores",
     "segmentation",
     "silhouette",
     "similarity",
+    "simplex",
     "stability",
     "top_words",
+    "u_matrix",
 ]

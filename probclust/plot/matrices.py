@@ -8,14 +8,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
-from scipy.spatial.distance import pdist, squareform
 
 from probclust import metrics
 from probclust.data.arguments import read_seed, whole_number
 from probclust.errors import InputError
+from probclust.metrics.internal import cloud_for
 from probclust.metrics.labels import NOISE
 from probclust.plot import style
-from probclust.plot.members import read_fitted_points
+from probclust.plot.members import read_fitted_rows
 from probclust.results.fit import Fit
 from probclust.selection.resampling import Stability
 
@@ -79,13 +79,12 @@ def _pairs(source: Any, data: Any, k: int | None, most: int, seed: int) -> _Pair
     if k is not None:
         raise InputError("k is only for the result of pc.stability")
     if data is not None:
-        labels, points = read_fitted_points(source, data, "the similarity plot")
+        labels, data = read_fitted_rows(source, data)
+        cloud = cloud_for(data, source, None, "the similarity plot")[0]
         rows = style.sample_rows(labels.codes, most, seed)
-        distances = squareform(pdist(points[rows]))
+        distances = cloud.take(rows).matrix()
         matrix = 1 - distances / (distances.max() or 1)
-        return _Pairs(
-            matrix, labels.codes[rows], labels.names, "1 - distance / largest distance", len(points)
-        )
+        return _Pairs(matrix, labels.codes[rows], labels.names, "1 - distance / largest distance", len(cloud))
     if not isinstance(source, Fit):
         raise InputError(f"without data, source must be a Fit or a Stability, not a {type(source).__name__}")
     codes = source.labels.ravel()
@@ -95,7 +94,11 @@ def _pairs(source: Any, data: Any, k: int | None, most: int, seed: int) -> _Pair
     except (InputError, AttributeError):  # it is no mixture, has no posterior, or has too many rows for it
         shares = source.responsibilities.reshape(len(codes), -1)[rows]
         matrix = np.maximum(shares @ shares.T, np.eye(len(rows)))
-        meaning = "probability of one cluster, from the responsibilities"
+        meaning = (
+            "shared membership"
+            if source.engine is None
+            else "probability of one cluster, from the responsibilities"
+        )
     return _Pairs(matrix, codes[rows], range(source.k), meaning, len(codes))
 
 

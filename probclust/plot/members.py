@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probclust.data.points import read_points
 from probclust.data.sources import in_row_order
 from probclust.metrics.labels import NOISE, Labels, index_of, read_row_labels
 from probclust.results.fit import Fit
@@ -24,9 +23,10 @@ def read_members(fit: Any, data: Any) -> tuple[Labels, Any]:
     return Labels(fit.labels.ravel(), pd.Index(np.arange(fit.k)), shape), in_row_order(data, fit._table.index)
 
 
-def read_fitted_points(fit: Any, data: Any, purpose: str) -> tuple[Labels, np.ndarray]:
+def read_fitted_rows(fit: Any, data: Any) -> tuple[Labels, Any]:
     """The labels, and the rows for distances. Of a frame, only the columns that a fit used."""
     labels, data = read_members(fit, data)
-    if isinstance(fit, Fit) and isinstance(data, pd.DataFrame) and set(fit.columns) <= set(data.columns):
-        data = data[list(fit.columns)]
-    return labels, read_points(data, purpose).values
+    if isinstance(fit, Fit) and isinstance(data, pd.DataFrame):
+        used = list(fit.columns) if fit.preparation is None else fit.preparation.layout.names
+        data = data[used] if set(used) <= set(data.columns) else data
+    return labels, data

@@ -49,7 +49,7 @@ def clusters(
     if positive("level", level) >= 1:
         raise InputError(f"level must be below 1, not {level!r}")
     labels, data = read_members(fit, data)
-    frame = numeric_columns(data, fit, columns)
+    frame = numeric_columns(fit._as_prepared(data) if isinstance(fit, Fit) else data, fit, columns)
     # A histogram has room for every row, and the small clusters of a sample would be too tall in it.
     most = len(frame) if frame.shape[1] == 1 else whole_number("max_rows", max_rows)
     rows = style.sample_rows(labels.codes, most, read_seed(seed))

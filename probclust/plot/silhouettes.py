@@ -8,20 +8,21 @@ from matplotlib.axes import Axes
 from probclust import metrics
 from probclust.metrics.labels import NOISE
 from probclust.plot import style
-from probclust.plot.members import read_fitted_points
+from probclust.plot.members import read_fitted_rows
+from probclust.results.fit import Fit
 from probclust.results.summary import counted
 
 _MOST_STEPS = 1000  # in one cluster's outline
 
 
-def silhouette(fit: Any, data: Any, *, metric: str = "euclidean", ax: Axes | None = None) -> Axes:
+def silhouette(fit: Any, data: Any, *, metric: Any = None, ax: Axes | None = None) -> Axes:
     """A bar for each row, and a line at their mean. A row left of 0 is nearer to another cluster.
 
     Args:
         fit: a `Fit`, or a label for each row.
     """
-    labels, points = read_fitted_points(fit, data, "the silhouette plot")
-    values = metrics.silhouette(points, labels.codes, metric=metric)
+    labels, data = read_fitted_rows(fit, data)
+    values = metrics.silhouette(data, fit if isinstance(fit, Fit) else labels.codes, metric=metric)
     ax, palette, sizes = style.axes(ax), style.colours(labels.k), labels.sizes
     present = np.flatnonzero(sizes)
     space = sizes.sum() * min(0.03, 0.2 / len(present))

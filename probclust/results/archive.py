@@ -12,6 +12,7 @@ import numpy as np
 from probclust.data.blocks import capacity
 from probclust.data.codings import coding_of, plain
 from probclust.data.layout import Layout
+from probclust.data.preparation import Preparation
 from probclust.data.remarks import Remarks
 from probclust.data.scales import signature
 from probclust.data.table import Table
@@ -20,6 +21,7 @@ from probclust.inference.base import Draws, Outcome
 from probclust.models.base import Model
 from probclust.models.coupled import CoupledModel
 from probclust.results.container import DOCUMENT, decode, read_header, write_document
+from probclust.results.coupled_fit import CoupledFit
 from probclust.results.fit import Fit, frozen
 from probclust.results.image_fit import ImageFit
 from probclust.results.kinds import fit_type
@@ -67,7 +69,13 @@ def _path(path: Any) -> Path:
 
 def save(fit: Fit, path: Any) -> None:
     path, table, remarks = _path(path), fit._table, fit._table.remarks
-    own = _mixture_record(fit) if isinstance(fit, MixtureFit) else _coupled_record(fit)
+    own = (
+        _mixture_record(fit)
+        if isinstance(fit, MixtureFit)
+        else _coupled_record(fit)
+        if isinstance(fit, CoupledFit)
+        else fit._record()
+    )
     rows = {
         "index": _index_record(table.index),
         "counted": table.counted,
@@ -86,6 +94,8 @@ def save(fit: Fit, path: Any) -> None:
         **own,
         "rows": rows | own["rows"],
     }
+    if (preparation := remarks.preparation) is not None:
+        document["preparation"] = vars(preparation) | {"layout": _layout_record(preparation.layout)}
     write_document(path, document, to_spec)
 
 
@@ -131,12 +141,7 @@ def _coupled_record(fit: Any) -> dict[str, Any]:
     }
 
 
-def load(path: Any, model: Model | None = None) -> Fit:
-    """A fit that `Fit.save` wrote. No code is read from the file: a custom family needs `model` to predict.
-
-    Raises:
-        InputError: if the file is absent, damaged, of another kind, or of a newer format.
-    """
+def read_fit(path: Any, model: Model | None) -> Fit:
     path = _path(path)
     try:
         with path.open("rb") as file:
@@ -146,8 +151,11 @@ def load(path: Any, model: Model | None = None) -> Fit:
     if model is not None:
         document |= {"model": model, "settled_model": with_code_of(document["settled_model"], model)}
     try:
-        coupled = isinstance(document["settled_model"], CoupledModel)
-        return _restore_coupled(document) if coupled else _restore(document)
+        settled, layout = document["settled_model"], _layout(document["columns"])
+        restore = (
+            _restore_coupled if isinstance(settled, CoupledModel) else getattr(settled, "restore", _restore)
+        )
+        return restore(document, _hollow_table(document, layout), layout)
     except _DAMAGE as error:
         if model is not None and isinstance(error, InputError):
             raise
@@ -182,18 +190,9 @@ def _read(file: Any, path: Path) -> dict[str, Any]:
     )
 
 
-def _restore(document: Mapping[str, Any]) -> MixtureFit:
-    layout, rows, run, model = (
-        _layout(document["columns"]),
-        document["rows"],
-        dict(document["run"]),
-        document["settled_model"],
-    )
-    table, history, sizes = (
-        _hollow_table(rows, layout, document["covariates"]),
-        run.pop("history"),
-        document["sizes"],
-    )
+def _restore(document: Mapping[str, Any], table: Table, layout: Layout) -> Fit:
+    rows, run, model = document["rows"], dict(document["run"]), document["settled_model"]
+    history, sizes = run.pop("history"), document["sizes"]
     predictor = Predictor.restore(
         {"weights": document["weights"], **document["params"]},
         model,
@@ -236,9 +235,8 @@ def _restore(document: Mapping[str, Any]) -> MixtureFit:
     return fit
 
 
-def _restore_coupled(document: Mapping[str, Any]) -> Fit:
-    layout, rows, model = _layout(document["columns"]), document["rows"], document["settled_model"]
-    table, shares = _hollow_table(rows, layout, document["covariates"]), rows["responsibilities"]
+def _restore_coupled(document: Mapping[str, Any], table: Table, layout: Layout) -> Fit:
+    model, shares = document["settled_model"], document["rows"]["responsibilities"]
     if shares.shape != (table.n_input_rows, model.most_clusters):
         raise ValueError("the responsibilities do not match the rows")
     fitted = table.of_counted(shares)
@@ -267,14 +265,17 @@ def _restore_coupled(document: Mapping[str, Any]) -> Fit:
     return fit
 
 
-def _hollow_table(rows: Mapping[str, Any], layout: Layout, covariates: Any) -> Table:
+def _hollow_table(document: Mapping[str, Any], layout: Layout) -> Table:
     """All that is known of the rows but their values."""
+    rows, covariates = document["rows"], document["covariates"]
     counted, groups, columns = rows["counted"], rows["groups"], tuple(layout.names)
     n_rows = len(rows["labels"]) if counted is None else int(counted.sum())
     names = None if groups is None else np.arange(groups.max() + 1)
     remarks = Remarks(
         rows["frequencies"], rows["sampling_weights"], None, groups, None, names, rows["classes"]
     )
+    if (record := document.get("preparation")) is not None:
+        remarks = remarks._replace(preparation=Preparation(**record | {"layout": _layout(record["layout"])}))
     fields = remarks.divide(counted)
     if covariates is not None:
         fields["covariate_layout"] = _layout(covariates)

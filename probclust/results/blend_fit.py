@@ -102,7 +102,7 @@ class BlendFit(CoupledFit):
         """Rows x k: each row's proportions. An empty row has the prior's mean."""
         fitted = np.where(self._lengths[:, None] > 0, self._solution.responsibilities, self._prior_mean)
         return frozen(
-            self._for_all(self._table, lambda rows: self._apply(rows).shares, self._prior_mean, fitted)
+            self._table.for_all_rows(lambda rows: self._apply(rows).shares, self._prior_mean, fitted)
         )
 
     @property
@@ -113,19 +113,6 @@ class BlendFit(CoupledFit):
         if not isinstance(self._vocabulary, Cells):
             self._settled.require_support(table)
         return Rows.of(self._vocabulary, self.params, table)
-
-    def _for_all(self, table: Table, compute: Any, empty: Any, counted: Any = None) -> np.ndarray:
-        """A result for every input row. Those that were not counted may still have values."""
-        if counted is None:
-            counted = compute(table) if table.n_rows else np.zeros((0, *np.shape(empty)))
-        if table.counted is None or table.uncounted is None:
-            return counted
-        result = np.zeros((table.n_input_rows, *np.shape(empty))) + empty
-        result[table.counted], apart = counted, np.flatnonzero(~table.counted)
-        observed = np.ones(len(apart), bool) if table.sparse else ~np.isnan(table.uncounted).all(axis=1)
-        if observed.any():
-            result[apart[observed]] = compute(table.uncounted_rows(observed))
-        return result
 
     # The scores
 
@@ -187,7 +174,7 @@ class BlendFit(CoupledFit):
         return Start(shares, params=self.params if same else None)
 
     def _proportions(self, table: Table) -> np.ndarray:
-        return self._for_all(table, lambda rows: self._apply(rows).shares, self._prior_mean)
+        return table.for_all_rows(lambda rows: self._apply(rows).shares, self._prior_mean)
 
     def predict_proba(self, new: Any, *, covariates: Any = None) -> np.ndarray:
         """The proportions of each row of `new`."""
@@ -200,9 +187,7 @@ class BlendFit(CoupledFit):
     def log_density(self, new: Any, *, covariates: Any = None) -> np.ndarray:
         """The bound that `log_likelihood` adds up, for each row of `new`."""
         table = self._read(new, covariates)
-        return self._for_all(
-            table, lambda rows: self._apply(rows).bounds() + self._vocabulary.base(rows), 0.0
-        )
+        return table.for_all_rows(lambda rows: self._apply(rows).bounds() + self._vocabulary.base(rows), 0.0)
 
     @property
     def _can_sample(self) -> bool:
@@ -230,8 +215,8 @@ class BlendFit(CoupledFit):
             table = self._rows("proportions", new, covariates)
         prior = beta(self.alpha, np.maximum(self.alpha.sum() - self.alpha, 1e-12))
         empty = np.array([prior.mean(), prior.std(), *map(prior.ppf, tails)])
-        values = self._for_all(
-            table, lambda rows: self._apply(rows).spread(tails, seed).swapaxes(0, 1), empty, known
+        values = table.for_all_rows(
+            lambda rows: self._apply(rows).spread(tails, seed).swapaxes(0, 1), empty, known
         )
         rows = np.arange(len(values)) if table.index is None else table.index.to_flat_index()
         columns = {"row": np.repeat(rows, self.k), "cluster": np.tile(np.arange(self.k), len(values))}

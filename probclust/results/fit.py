@@ -10,11 +10,12 @@ import numpy as np
 
 from probclust.data.context import read_new, reread
 from probclust.data.layout import Layout
+from probclust.data.preparation import Preparation
 from probclust.data.table import Table
 from probclust.errors import InputError, NotAvailableError
 from probclust.families.base import Family
 from probclust.families.columns import Columns
-from probclust.inference.base import Draws, Engine
+from probclust.inference.base import Draws
 from probclust.models.base import Model
 from probclust.results import report
 from probclust.results.diagnostics import Diagnosis, diagnose
@@ -40,7 +41,8 @@ class Fit(Summarised):
     """
 
     model: Model
-    engine: Engine
+    engine: Any
+    """None for a classical method."""
     _solution: Any
     _table: Table
     _layout: Layout
@@ -113,6 +115,17 @@ class Fit(Summarised):
     def columns(self) -> tuple[Hashable, ...]:
         """The names, or positions, of the columns that the model uses."""
         return self._table.columns
+
+    @property
+    def preparation(self) -> Preparation | None:
+        """What `prepare=` learnt. `columns`, `params` and densities are then those of the prepared rows."""
+        return self._table.remarks.preparation
+
+    def _as_prepared(self, data: Any) -> Any:
+        return data if self.preparation is None else self.preparation.apply(data)
+
+    def _as_given(self, rows: Any) -> Any:
+        return rows if self.preparation is None else self.preparation.invert(rows)
 
     @property
     def set_aside(self) -> dict[Hashable, str]:
@@ -230,7 +243,7 @@ class Fit(Summarised):
 
     def _read(self, new: Any, covariates: Any, groups: Any = None) -> Table:
         programs.review()
-        table = read_new(self._layout, self._table, new, covariates, groups)
+        table = read_new(self._layout, self._table, self._as_prepared(new), covariates, groups)
         if table.sparse and not self._settled.takes_sparse:
             raise InputError("this model needs dense data, not a sparse matrix: pass data.toarray()")
         return table

@@ -383,7 +383,7 @@ class MixtureFit(Fit):
         n, rng = whole_number("n", n, least=0), np.random.default_rng(read_seed(seed))
         if covariates is not None:
             covariates = read_covariates(covariates, n, self._table.covariate_layout)[0]
-        return self._layout.write(self._predictor.sample(n, covariates, rng))
+        return self._as_given(self._layout.write(self._predictor.sample(n, covariates, rng)))
 
     def impute(
         self,
@@ -403,20 +403,22 @@ class MixtureFit(Fit):
         table, seed = self._rows("impute", new, covariates, groups), read_seed(seed)
         if table.sparse:
             raise InputError("a sparse matrix has no gaps to impute")
-        dropped = table.dropped if new is None else self._layout.others_in(new)
+        if self.preparation is not None and self.preparation.axes is not None:
+            raise InputError("principal components need every cell, so this fit has nothing to impute")
+        dropped = table.dropped if new is None else self._layout.others_in(self._as_prepared(new))
+
+        def write(predictor: Predictor, rng: np.random.Generator | None) -> Any:
+            rows = completed(predictor, table, rng, self._unseen)
+            return self._as_given(self._layout.write(rows, dropped, table.index))
+
         if draws is None:
-            return self._layout.write(
-                completed(self._labeller, table, None, self._unseen), dropped, table.index
-            )
+            return write(self._labeller, None)
         plausible, numbers = self._uncertainty(
             whole_number("draws", draws), max(draws, 10), seed, optional=True
         )
         rng = np.random.default_rng(seed)
         copies = (self._predictor.at(one_draw(plausible, number % len(numbers))) for number in range(draws))
-        return [
-            self._layout.write(completed(own, table, rng, self._unseen), dropped, table.index)
-            for own in copies
-        ]
+        return [write(own, rng) for own in copies]
 
     def outlier_scores(self, new: Any = None, *, covariates: Any = None, seed: Any = 0) -> np.ndarray:
         """By how many SDs each row's log density is below that of the model's own rows with the same gaps."""

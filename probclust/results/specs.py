@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from probclust.data.codings import plain
+from probclust.data.preparation import Prepare
 from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.families.auto import Auto
@@ -27,6 +28,7 @@ from probclust.families.regression import Regression
 from probclust.families.student import StudentT
 from probclust.families.uniform import Uniform
 from probclust.families.von_mises_fisher import VonMisesFisher
+from probclust.geometry.distances import Distance
 from probclust.inference.base import Engine, Problem, Solution
 from probclust.inference.bp import BP
 from probclust.inference.em import EM
@@ -39,7 +41,7 @@ from probclust.models.mixture import Mixture
 from probclust.models.network.model import MMSB, SBM
 from probclust.models.potts.model import Potts
 from probclust.models.unbounded import DirichletProcess, DPMeans
-from probclust.runtime import pytree, static
+from probclust.runtime import Class, pytree, static
 
 _FAMILIES = (
     Auto,
@@ -56,8 +58,29 @@ _FAMILIES = (
 _OTHERS = Poisson, Regression, StudentT, Uniform, VonMisesFisher, Mixture, KMeans, DirichletProcess, DPMeans
 _KNOWN: dict[str, Any] = {
     kind.__name__: kind
-    for kind in (*_FAMILIES, *_OTHERS, LDA, MixedMembership, SBM, MMSB, Potts, BP, EM, VI, Gibbs, NUTS)
+    for kind in (
+        *_FAMILIES,
+        *_OTHERS,
+        LDA,
+        MixedMembership,
+        SBM,
+        MMSB,
+        Potts,
+        BP,
+        EM,
+        VI,
+        Gibbs,
+        NUTS,
+        Distance,
+        Prepare,
+    )
 }
+
+
+def saveable(kind: Class) -> Class:
+    """For the dataclasses of the parts below this one."""
+    _KNOWN[kind.__name__] = kind
+    return kind
 
 
 @dataclass(frozen=True, repr=False)

@@ -85,7 +85,8 @@ def about_columns(fit: "Fit") -> list[str]:
 
 
 def left_out(fit: "Fit") -> list[str]:
-    lines = [f"Set aside column {name!r}: {reason}" for name, reason in fit.set_aside.items()]
+    lines = [f"Prepared by {fit.preparation}"] * (fit.preparation is not None)
+    lines += [f"Set aside column {name!r}: {reason}" for name, reason in fit.set_aside.items()]
     if ignored := fit._table.n_input_rows - fit._table.n_rows:
         lines.append(f"{counted(ignored, 'row')} with no values or frequency 0: labelled, but not fitted")
     return lines

@@ -64,7 +64,10 @@ class Criterion:
     def lacking_in(self, fit: Fit) -> str:
         """Why this fit has no such score, or ""."""
         if not hasattr(fit, "log_likelihood"):
-            return f"{type(fit.model).__name__} has no likelihood, so no {self.name.upper()}"
+            return (
+                f"{type(fit.model).__name__} has no likelihood, so no {self.name.upper()}: use "
+                "pc.stability or pc.gap"
+            )
         if self.name in PENALISED and not hasattr(fit, "n_parameters"):
             return f"{type(fit.model).__name__} has no fixed k, so no {self.name.upper()}"
         if isinstance(fit, CoupledFit) and self.name not in fit._criteria:

@@ -76,7 +76,9 @@ def _require_three(count: int, subject: str) -> None:
 def _losses(refits: Refits, fits: dict[int, Fit], data: Any, by: str) -> np.ndarray:
     if by == "deviance":
         return np.array([-2 * fit.log_likelihood for fit in fits.values()])
-    points = cache(lambda: read_points(data, "the elbow of the inertia").values)
+    points = cache(
+        lambda: read_points(next(iter(fits.values()))._as_prepared(data), "the elbow of the inertia").values
+    )
     weights = refits.weights(index_of(data))
     return inertia_curve(fits, points, weights)
 

@@ -83,17 +83,19 @@ def gap(
         replicates: how many reference data sets to draw and fit.
         reference: they are uniform in the data's bounding box along its principal axes ("pca") or along its
             columns ("uniform").
-        keywords: `frequencies`, and arguments of `make_model`.
+        keywords: `frequencies`, `prepare`, and arguments of `make_model`.
     """
     if not isinstance(reference, str) or reference not in _BOXES:
         raise InputError(f"reference must be 'pca' or 'uniform', not {reference!r}")
     replicates = whole_number("replicates", replicates, least=2)
     refits = Refits.read(make_model, k, engine, seed, keywords)
-    if others := sorted(set(refits.options) - {"frequencies"}):
+    if others := sorted(set(refits.options) - {"frequencies", "prepare"}):
         raise InputError(f"gap cannot use {', '.join(others)}: its uniform reference data has none")
     points, columns, index = read_points(data, "gap")
     with Progress(progress, "gap", "fit", len(refits.models) * (replicates + 1)) as bar:
         fits, not_fitted = refits.fit_each(data, bar)
+        if preparation := next(iter(fits.values())).preparation:
+            points, columns, _ = read_points(preparation.apply(data), "gap")
         weights = refits.per_row("frequencies", index)
         n = len(points) if weights is None else round(weights.sum())
         not_fitted |= {one: f"it must be below the {n} observations" for one in fits if one >= n}
@@ -118,7 +120,9 @@ def gap(
 def _reference_inertia(refits: Refits, k: int, like: Fit, drawn: np.ndarray, names: Any, seed: int) -> float:
     def inertia(data: Any, **changes: Any) -> float:
         try:
-            return inertia_of(refits.fit(k, data, frequencies=None, **changes), lambda: drawn, None)
+            return inertia_of(
+                refits.fit(k, data, frequencies=None, prepare=None, **changes), lambda: drawn, None
+            )
         except InputError as refusal:
             raise InputError(f"{like.model} cannot be fitted to uniform reference data: {refusal}") from None
 

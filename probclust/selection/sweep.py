@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from concurrent.futures import CancelledError
 from typing import Any
 
-from probclust.api import check_engine, check_model, fit_table
+from probclust.api import check_engine, check_model, fit_table, read_for
 from probclust.data.arguments import read_seed
 from probclust.data.table import Table
 from probclust.errors import InputError
@@ -39,6 +39,7 @@ def select(
     groups: Any = None,
     held_out: Any = None,
     mask: Any = None,
+    prepare: Any = None,
     **grid: Any,
 ) -> Comparison:
     """Fit `make_model(**point)` at every point of a grid, and rank the fits.
@@ -56,8 +57,10 @@ def select(
 
     def table_for(model: Model) -> Table:
         if model.reading not in tables:
-            tables[model.reading] = model.read(
+            tables[model.reading] = read_for(
+                model,
                 data,
+                prepare,
                 frequencies=frequencies,
                 covariates=covariates,
                 groups=groups,

@@ -1,0 +1,134 @@
+"""OPTICS (Ankerst et al. 1999)."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from probclust.classical.dbscan import core_distances
+from probclust.classical.fit import ClassicalFit, fact
+from probclust.classical.method import NOISE, DistanceMethod, Found, numbered, with_repeats
+from probclust.data.arguments import positive, whole_number
+from probclust.data.blocks import padded
+from probclust.data.table import Table
+from probclust.errors import InputError
+from probclust.geometry.clouds import SLACK, Cloud
+from probclust.geometry.kernels import Kernel
+from probclust.inference.base import Problem
+from probclust.results.specs import saveable
+from probclust.runtime import compiled
+
+_UNREACHED = np.finfo(np.float64).max
+
+
+class OPTICSFit(ClassicalFit):
+    reachability = fact(
+        "reachability", "For each row. It is infinite where a new region starts.", apart=np.nan
+    )
+    core_distances = fact("core_distances", "The radius at which each row is a core point.", apart=np.nan)
+
+    @property
+    def ordering(self) -> np.ndarray:
+        """The rows in the order of the walk."""
+        return self._table.input_rows[self._solution.facts["ordering"]]
+
+    def _labels_of(self, table: Table) -> np.ndarray:
+        radii = self._solution.facts["core_distances"]
+        if eps := self._settled.eps:  # type: ignore[attr-defined]
+            return self._labels_within(table, radii <= eps * SLACK, eps)
+        return self._labels_within(table, np.isfinite(radii), radii)
+
+
+@saveable
+@dataclass(frozen=True, repr=False)
+class OPTICS(DistanceMethod):
+    """Walks from dense regions outwards, and takes the valleys of the reachability as clusters.
+
+    Args:
+        min_samples: as for `DBSCAN`.
+        xi: a valley's walls fall and rise by at least this share at each step.
+        min_cluster_size: by default `min_samples`, or a twentieth of the rows if that is more.
+        eps: cut the reachability at this level, in place of finding valleys.
+    """
+
+    min_samples: int = 5
+    xi: float = field(default=0.05, kw_only=True)
+    min_cluster_size: int | None = field(default=None, kw_only=True)
+    eps: float | None = field(default=None, kw_only=True)
+    metric: Any = field(default="euclidean", kw_only=True)
+
+    fit_type = OPTICSFit
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        whole_number("min_samples", self.min_samples, least=2)
+        if positive("xi", self.xi) >= 1:
+            raise InputError(f"xi must be below 1, not {self.xi!r}")
+        if self.min_cluster_size is not None:
+            whole_number("min_cluster_size", self.min_cluster_size, least=2)
+        if self.eps is not None:
+            positive("eps", self.eps)
+
+    def cluster(self, cloud: Cloud, problem: Problem) -> Found:
+        cloud, rows, firsts = with_repeats(cloud, problem)
+        if (n := len(cloud)) < self.min_samples:
+            raise InputError(f"min_samples is {self.min_samples}, but there are only {n} observations")
+        radii = core_distances(cloud, np.ones(n), self.min_samples)
+        reach, before, ordering = _walk(cloud, radii, problem)
+        if self.eps is not None:
+            far = reach[ordering] > self.eps * SLACK
+            starts = far & (radii[ordering] <= self.eps * SLACK)
+            labels = np.where(far & ~starts, NOISE, np.cumsum(starts) - 1)[np.argsort(ordering)]
+        else:
+            from sklearn.cluster import cluster_optics_xi
+
+            with np.errstate(divide="ignore"):  # between equal rows
+                labels = cluster_optics_xi(
+                    reachability=reach,
+                    predecessor=before,
+                    ordering=ordering,
+                    min_samples=self.min_samples,
+                    min_cluster_size=min(self.min_cluster_size or max(self.min_samples, n // 20), n),
+                    xi=self.xi,
+                )[0]
+        facts = {
+            "reachability": reach[firsts],
+            "core_distances": radii[firsts],
+            "ordering": rows[ordering[np.isin(ordering, firsts)]],
+        }
+        return Found(*numbered(labels[firsts]), facts=facts)
+
+
+@compiled()
+def _steps(kernel: Kernel | None, points: Any, radii: Any, state: Any, span: Any) -> Any:
+    """`points` has the columns first or, with no kernel, is the distances. A visited row has infinity."""
+    rows = jnp.arange(len(radii), dtype=np.int32)
+
+    def step(number: Any, state: Any) -> Any:
+        best, before, reach, ordering = state
+        least = best.min()
+        row = jnp.where(best == least, rows, len(rows)).min()
+        distances = points[row] if kernel is None else kernel(points[:, row, None], points)
+        offered = jnp.where(distances <= radii[row] * SLACK, radii[row], distances)
+        better = (offered * SLACK < best) & (best < np.inf) & (rows != row)
+        best = jnp.where(rows == row, np.inf, jnp.where(better, offered, best))
+        return best, jnp.where(better, row, before), reach.at[row].set(least), ordering.at[number].set(row)
+
+    return lax.fori_loop(span[0], span[1], step, state)
+
+
+def _walk(cloud: Cloud, radii: np.ndarray, problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's reachability and predecessor, and the order of the rows."""
+    n, radii = len(cloud), padded(radii)
+    room, given = len(radii), cloud.columns is not None
+    points = np.pad(cloud.matrix(), (0, room - n)) if given else padded(cloud.points).T.copy()
+    arguments = jax.device_put((None if given else cloud.kernel, points, radii))
+    none = np.full(room, -1, np.int32)
+    state: Any = np.where(np.arange(room) < n, _UNREACHED, np.inf), none, np.zeros(room), none
+    for span in problem.progress.spans(range(n), 8 * room * (8 if given else 8 + len(points))):
+        state = jax.block_until_ready(_steps(*arguments, state, span))
+    before, reach, ordering = (np.asarray(own)[:n] for own in state[1:])
+    return np.where(reach == _UNREACHED, np.inf, reach), before, ordering
