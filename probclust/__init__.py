@@ -126,7 +126,7 @@ __all__ = sorted(_HOME_OF)
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("classical", "metrics", "plot", "testing"):
+    if name in ("classical", "metrics", "plot", "sklearn", "testing"):
         return importlib.import_module(f"probclust.{name}")
     if name not in _HOME_OF:
         raise AttributeError(f"module 'probclust' has no attribute {name!r}")

@@ -22,6 +22,7 @@ PARTS = [
     "selection",
     "plot",
     "testing",
+    "sklearn",
     "cli",
 ]
 
