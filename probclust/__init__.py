@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from probclust.api import fit as fit
     from probclust.api import load as load
     from probclust.api import segment as segment
+    from probclust.checkpoints import Checkpoint as Checkpoint
     from probclust.data.preparation import Prepare as Prepare
+    from probclust.data.streams import Stream as Stream
     from probclust.errors import InputError as InputError
     from probclust.families.auto import Auto as Auto
     from probclust.families.base import Family as Family
@@ -74,6 +76,8 @@ __version__ = "0.2.0"
 # Names load on first use, so that the command line answers at once and unused parts cost nothing.
 _HOMES = {
     "api": ["fit", "load", "segment"],
+    "checkpoints": ["Checkpoint"],
+    "data.streams": ["Stream"],
     "data.preparation": ["Prepare"],
     "geometry.clouds": ["distances"],
     "geometry.distances": ["Distance"],

@@ -5,39 +5,39 @@ from typing import Any
 
 import numpy as np
 
+from probclust import __version__
+from probclust.checkpoints import Checkpoint, Journal
 from probclust.classical.method import Method
 from probclust.data.arguments import read_seed
-from probclust.data.context import read_table
-from probclust.data.init import read_init
-from probclust.data.layout import Layout
 from probclust.data.preparation import Prepare
-from probclust.data.sources import numeric_array, open_source
+from probclust.data.streamed import Whole
+from probclust.data.streams import joined
 from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.families.gaussian import Gaussian
-from probclust.geometry.distances import Distance
-from probclust.geometry.seeding import distances_to
-from probclust.geometry.spaces import standardised
 from probclust.inference.base import Engine, Problem, Solution
 from probclust.inference.bp import BP
 from probclust.inference.em import EM
 from probclust.inference.gibbs import Gibbs
 from probclust.inference.progress import Progress
 from probclust.models.base import Model, Prepared
-from probclust.models.coupled import CoupledModel, Start
-from probclust.models.kmeans import KMeans
+from probclust.models.coupled import CoupledModel
 from probclust.models.potts.model import Potts
-from probclust.models.unbounded import DirichletProcess, DPMeans
+from probclust.models.unbounded import DirichletProcess
+from probclust.reading import read_for
 from probclust.results.archive import read_fit
-from probclust.results.coupled_fit import CoupledFit, solve_coupled
+from probclust.results.coupled_fit import solve_coupled
 from probclust.results.fit import Fit
 from probclust.results.image_fit import default_sampler
 from probclust.results.kinds import fit_type
 from probclust.results.mixture_fit import MixtureFit
-from probclust.results.predictor import in_canonical_order, one_hot
+from probclust.results.partial_fits import StreamedFit
+from probclust.results.predictor import in_canonical_order
 from probclust.runtime import programs, scope
+from probclust.starting import start_for_blocks, start_from
+from probclust.team import Team
 
-_SOFT_INIT_CELLS = 2**25  # beyond this an earlier fit gives its labels, so that rows x k is not held
+_SEARCHED_DOCUMENTS = 20_000
 
 
 def fit(
@@ -56,13 +56,15 @@ def fit(
     held_out: Any = None,
     mask: Any = None,
     prepare: Prepare | str | None = None,
+    devices: Any = None,
+    checkpoint: Any = None,
 ) -> Fit:
     """Fit a model to data. The result is a `Fit`, with the members that the model can have.
 
     Args:
         model: such as `GMM(3)` or `KMeans(3)`.
         data: rows x columns, as an array, a sparse matrix, or a pandas or polars frame; a graph; or an
-            image. It is copied.
+            image. It is copied. A `Stream`, or anything that one can be made of, is read in blocks.
         engine: by default `EM()`; `Gibbs` for `DirichletProcess` and `Potts`; `BP()` for topics and
             networks.
         seed: an int or a JAX key. One seed gives one result, on one machine and version.
@@ -79,26 +81,50 @@ def fit(
         mask: for `Potts`, which pixels to segment. The others get the label -1.
         prepare: scaling or principal components, which the fit also applies to new rows: a `Prepare`, or the
             name of a scale.
+        devices: "all", or a list of JAX devices, to share the rows between. If they belong to several
+            processes, each makes this call with its own rows.
+        checkpoint: a folder, or a `Checkpoint`. After a kill, the same call takes up where it was.
 
     Raises:
         InputError: if the data or an argument cannot be used.
     """
     check_model(model)
-    engine, seed = check_engine(engine), read_seed(seed)
+    engine, seed, team = check_engine(engine), read_seed(seed), Team.read(devices)
+    if checkpoint is not None and not isinstance(checkpoint, Checkpoint):
+        checkpoint = Checkpoint(checkpoint)
+    arguments = {
+        "frequencies": frequencies,
+        "covariates": covariates,
+        "groups": groups,
+        "sampling_weights": sampling_weights,
+        "known_labels": known_labels,
+        "held_out": held_out,
+        "mask": mask,
+        "prepare": prepare,
+    }
     table = read_for(
-        model,
-        data,
-        prepare,
-        frequencies=frequencies,
-        covariates=covariates,
-        groups=groups,
-        sampling_weights=sampling_weights,
-        known_labels=known_labels,
-        held_out=held_out,
-        mask=mask,
+        model, data, engine, arguments, team, searching=init is None, fingerprinted=bool(checkpoint)
     )
+    journal = None
+    if checkpoint:
+        rows = table.remarks.census.fingerprint if table.remarks.census else table.fingerprint()
+        journal = checkpoint.open(team, (__version__, rows, repr((model, engine, seed))))
     with Progress(progress, str(model)) as bar:
-        return fit_table(model, table, engine, seed, init, bar, model.most_clusters)
+        if table.remarks.team and init is None:
+            init = _fit_to_sample(model, table, seed, bar)
+        return fit_table(model, table, engine, seed, init, bar, model.most_clusters, journal)
+
+
+def _fit_to_sample(model: Model, table: Table, seed: int, bar: Progress) -> Fit:
+    """Every process makes the same search, on some documents from each."""
+    team = table.remarks.team
+    share = min(_SEARCHED_DOCUMENTS / team.sum(np.float64(table.n_rows)), 1)
+    rows = np.flatnonzero(np.random.default_rng(seed).random(table.n_rows) < share)
+    shares = team.gather((table.values[rows], table.weights[rows], table.columns))
+    if any(own[2] != table.columns for own in shares):
+        raise InputError("the processes' documents must have the same columns, in the same order")
+    values, weights = (joined([own[field] for own in shares]) for field in (0, 1))
+    return fit_table(model, table.of_rows(values, None, weights), None, seed, None, bar, model.most_clusters)
 
 
 def segment(
@@ -128,21 +154,6 @@ def load(path: Any, model: Model | None = None) -> Fit:
     return read_fit(path, model)
 
 
-def read_for(model: Model, data: Any, prepare: Any, **per_row: Any) -> Table:
-    if prepare is None:
-        return model.read(data, **per_row)
-    if (
-        isinstance(model, CoupledModel)
-        or model.reading
-        or getattr(model, "metric", None) == Distance("precomputed")
-    ):
-        raise InputError(f"prepare is for a table of measurements, which {model} does not take")
-    raw = read_table(data, per_row["frequencies"], sampling_weights=per_row["sampling_weights"])
-    preparation = Prepare.read(prepare).learn(raw)
-    table = model.read(preparation.of_table(raw), **per_row)
-    return replace(table, remarks=table.remarks._replace(preparation=preparation))
-
-
 def check_model(model: Any) -> Model:
     if not isinstance(model, Model):
         raise InputError(f"model must be a model such as pc.GMM(3), not {_name(model)}")
@@ -162,14 +173,25 @@ def _name(thing: Any) -> str:
 
 
 def fit_table(
-    model: Model, table: Table, engine: Engine | None, seed: int, init: Any, bar: Progress, room: int
+    model: Model,
+    table: Table,
+    engine: Engine | None,
+    seed: int,
+    init: Any,
+    bar: Progress,
+    room: int,
+    journal: Journal | None = None,
 ) -> Fit:
     """`fit` on checked arguments, in a program with room for `room` clusters."""
     programs.review()
-    with scope():
+    with scope(), table.remarks.team.together():
         prepared = model.prepare(table)
-        start = None if init is None else _start(init, model, table, prepared)
-    return fit_prepared(model, prepared, engine or default_engine(model, table), seed, start, bar, room)
+        start, whole = None if init is None else start_from(init, model, table, prepared), None
+        if census := table.remarks.census:
+            given = None if init is None else start_for_blocks(init, model, table, prepared)
+            whole = Whole(census, prepared.layout, prepared.table, prepared.model.require_support, given)
+    engine = engine or default_engine(model, table)
+    return fit_prepared(model, prepared, engine, seed, start, bar, room, whole=whole, journal=journal)
 
 
 def default_engine(model: Model, table: Table) -> Engine | None:
@@ -190,81 +212,27 @@ def fit_prepared(
     start: Any,
     bar: Progress,
     room: int,
+    **more: Any,
 ) -> Fit:
+    """`more` are further fields of the `Problem`."""
     settled, table, layout = prepared
+    problem = Problem(settled, table, room, seed, start, bar, **more)
     with scope():
         if isinstance(settled, Method):
             if engine is not None:
                 raise InputError(f"{model} is an algorithm of its own, and takes no engine")
-            found = settled.solve(Problem(settled, table, room, seed, start, bar))
-            return settled.fit_type(model, None, found, table, layout, settled, room)
+            return settled.fit_type(model, None, settled.solve(problem), table, layout, settled, room)
         if isinstance(settled, CoupledModel):
-            outcome = solve_coupled(engine, Problem(settled, table, room, seed, None, bar, start))
-            return fit_type(settled)(model, engine, outcome, table, layout, settled, room)
-        solution = engine.solve(Problem(settled, table, room, seed, start, bar))
+            outcome = solve_coupled(engine, replace(problem, init=None, start=start))
+            return fit_type(settled)(model, engine, outcome, table, layout, settled, room)._shared()
+        solution = engine.solve(problem)
         if not isinstance(solution, Solution):
             raise InputError(
                 f"{type(engine).__name__}.solve must return steps.solution(...), not {_name(solution)}"
             )
-        return MixtureFit(model, engine, in_canonical_order(solution), table, layout, settled, room)
-
-
-def _start(init: Any, model: Model, table: Table, prepared: Prepared) -> Any:
-    _, used, layout = prepared
-    if isinstance(model, DirichletProcess | DPMeans):
-        raise InputError(f"{model} infers its own clusters, and takes no init")
-    if isinstance(model, Method) and not model.takes_init:
-        raise InputError(f"{model} takes no init")
-    k = model.most_clusters
-    if isinstance(init, Fit) and init.k != k:
-        raise InputError(f"init is a fit with k = {init.k}, but the model has k = {k}")
-    if isinstance(model, CoupledModel):
-        if isinstance(init, CoupledFit):
-            return init._start_for(prepared, table)
-        if isinstance(model, Potts) and not isinstance(init, Fit):
-            return Start(read_init(table.remarks.grid.of_each_pixel("init", init, k), used, k))
-        given = _given(init, model, table, used, layout)
-        return Start(one_hot(given, k) if given.ndim == 1 else given)
-    if isinstance(init, Fit) and (
-        not isinstance(init, MixtureFit) or init.preparation or table.remarks.preparation
-    ):
-        init = init.responsibilities
-    elif (preparation := table.remarks.preparation) and np.shape(init) == (k, len(preparation.unit)):
-        init = preparation.apply(init)
-    return _given(init, model, table, used, layout)
-
-
-def _given(init: Any, model: Model, table: Table, used: Table, layout: Layout) -> np.ndarray:
-    """Labels or responsibilities."""
-    k, hard = model.most_clusters, isinstance(model, KMeans)
-    if isinstance(init, MixtureFit):
-        soft = not hard and table.n_rows * k <= _SOFT_INIT_CELLS
-        start = init._predictor.for_all_rows(init._select(table), "responsibilities" if soft else "labels")
-        start = used.of_counted(start)
-        return start if soft else start.astype(np.int32)
-    if not isinstance(model, CoupledModel) and _are_centres(init, table, k):
-        if used.sparse or used.codings:
-            raise InputError("init cannot be centres for sparse or categorical data: give labels")
-        if table.index is not None and hasattr(init, "columns"):
-            init = np.transpose(open_source(init, table.columns).cells)
-        centres = numeric_array("init", init).reshape(k, -1)
-        if not np.isfinite(centres).all():
-            raise InputError("init has a centre that is not finite")
-        centres = standardised(used, centres[:, layout.kept], hard)
-        parts = (
-            distances_to(centres, standardised(used, used.values[rows], hard)).argmin(axis=0)
-            for rows in used.chunks()
+        fields = model, engine, in_canonical_order(solution), table, layout, settled, room
+        return (
+            MixtureFit(*fields)
+            if problem.whole is None
+            else StreamedFit(*fields, _whole=problem.whole)._shared()
         )
-        labels = np.concatenate(list(parts)).astype(np.int32)
-        if not hard and not (sizes := np.bincount(labels, minlength=k)).all():
-            raise InputError(f"centre {sizes.argmin()} of init is the nearest to no row")
-        return labels
-    start = read_init(init, used, k)
-    return start.argmax(axis=1).astype(np.int32) if start.ndim == 2 and hard else start
-
-
-def _are_centres(init: Any, table: Table, k: int) -> bool:
-    if not hasattr(init, "__len__") or len(init) != k or k == table.n_input_rows:
-        return False
-    shape = numeric_array("init", init).shape
-    return shape == (k, table.n_columns) or (shape == (k,) and table.n_columns == 1)

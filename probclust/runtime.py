@@ -6,8 +6,9 @@ import functools
 import gc
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Any, TypeVar, dataclass_transform
 
@@ -50,6 +51,12 @@ def scope() -> Iterator[None]:
         yield
 
 
+def on_cpu() -> bool:
+    """A CPU wants small blocks, one run after another. An accelerator wants large ones, and runs side by
+    side."""
+    return jax.default_backend() == "cpu"
+
+
 class _Programs:
     """The compiled functions, which are dropped when they hold too many programs.
 
@@ -88,7 +95,7 @@ def compiled(**jit_arguments: Any) -> Callable[[Callable[..., Result]], Callable
                 return function(*arguments)
 
             counted.__name__ = function.__name__
-            options = _CPU_OPTIONS if jax.default_backend() == "cpu" else {}
+            options = _CPU_OPTIONS if on_cpu() else {}
             return jax.jit(counted, compiler_options=options, **jit_arguments)
 
         @functools.wraps(function)
@@ -184,3 +191,25 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
     if failures:
         raise failures[0]
     return results
+
+
+def pipelined(function: Callable[[Item], Result], items: Iterable[Item], width: int = 1) -> Iterator[Result]:
+    """Apply `function` in at least `width` threads, while this one draws the next items. Few are held at
+    once."""
+    count, pending = max(CORES, width), deque[Future[Result]]()
+
+    def work(item: Item) -> Result:
+        with scope():
+            return function(item)
+
+    pool = ThreadPoolExecutor(count, thread_name_prefix="probclust")
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > count + 1:
+                checkpoint()
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

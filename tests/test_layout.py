@@ -9,6 +9,8 @@ PARTS = [
     "runtime",
     "files",
     "memory",
+    "team",
+    "checkpoints",
     "data",
     "families",
     "geometry",
@@ -16,6 +18,8 @@ PARTS = [
     "inference",
     "results",
     "classical",
+    "reading",
+    "starting",
     "api",
     "quantising",
     "metrics",
@@ -34,7 +38,11 @@ def imported_parts(path):
             assert node.level == 0, f"{path} has a relative import"
             names = [f"{node.module}.{alias.name}" for alias in node.names]
         # The package itself gives the whole public API.
-        yield from ([*name.split("."), "selection"][1] for name in names if name.split(".")[0] == "probclust")
+        yield from (
+            [*name.split("."), "selection"][1]
+            for name in names
+            if name.split(".")[0] == "probclust" and name != "probclust.__version__"
+        )
 
 
 def test_parts_import_only_upwards():

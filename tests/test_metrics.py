@@ -81,7 +81,9 @@ def test_silhouette_keeps_its_digits(either_path, case):
     assert_allclose(metrics.silhouette(x, labels), exact_silhouette(x, labels), rtol=0, atol=1e-11)
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cityblock", "chebyshev", "cosine", "correlation"])
+@pytest.mark.parametrize(
+    "metric", ["euclidean", "sqeuclidean", "cityblock", "chebyshev", "cosine", "correlation"]
+)
 def test_silhouette_in_other_metrics(metric):
     x, labels = planted(90, 4, 3)
     assert_allclose(metrics.silhouette(x, labels, metric=metric), exact_silhouette(x, labels, metric))

@@ -26,6 +26,13 @@ BATCH_CELLS = 50_000
 
 def read_delimited(lines: Iterator[str], options: ReadOptions, noted: Collection[int] = ()) -> Table:
     """`noted` are the lines that the caller has emptied, and reports itself."""
+    return next(delimited_parts(lines, options, noted))
+
+
+def delimited_parts(
+    lines: Iterator[str], options: ReadOptions, noted: Collection[int] = (), most_cells: float = np.inf
+) -> Iterator[Table]:
+    """The last has the notes, and may have no rows."""
     skipped: list[int] = []
     if options.skip:
         lines = blank_out(lines, options, skipped)
@@ -52,14 +59,16 @@ def read_delimited(lines: Iterator[str], options: ReadOptions, noted: Collection
 
     has_words = not options.no_header and any(map(str.isalpha, "".join(names)))
     rows = _Rows(names, may_recur=len(names) == 1 or not has_words)
-    rows.extend(record for record in records if record.line >= start)
+    data = (record for record in records if record.line >= start)
+    while rows.extend(data, most_cells):
+        yield Table(*rows.taken(), separator)
     if skipped:
         notes.append(f"Left out {list_places('line', skipped)}, as asked.")
     if empty := sorted(set(rows.empty_lines) - {*skipped, *noted}):
         notes.append(f"Left out {counted(len(empty), 'empty line')} ({list_places('line', empty)}).")
     if rows.multiline:
         notes.append(f"A quoted cell runs over several lines from {list_places('line', rows.multiline)}.")
-    return Table(rows.cells(), np.asarray(rows.lines), separator, tuple(notes))
+    yield Table(*rows.taken(), separator, tuple(notes))
 
 
 def blank_out(lines: Iterator[str], options: ReadOptions, skipped: list[int]) -> Iterator[str]:
@@ -93,7 +102,8 @@ class _Rows:
         self.empty_lines: list[int] = []
         self.multiline: list[int] = []
 
-    def extend(self, records: Iterable[Record]) -> None:
+    def extend(self, records: Iterable[Record], most_cells: float) -> bool:
+        """Whether it stopped before the end, having `most_cells`."""
         width = len(self.names)
         pending: list[str] = []
         filled_rows = 0
@@ -112,6 +122,9 @@ class _Rows:
             self.lines.append(line)
             if not is_empty:
                 filled_rows = len(self.lines)
+                if filled_rows * width >= most_cells:
+                    self._store(pending)
+                    return True
             if len(pending) >= BATCH_CELLS:
                 self._store(pending)
                 pending = []
@@ -119,9 +132,12 @@ class _Rows:
         # Below the last value, such rows are only a spreadsheet's padding.
         self.empty_lines += self.lines[filled_rows:]
         del self.lines[filled_rows:]
+        return False
 
-    def cells(self) -> pa.Table:
-        return pa.Table.from_batches(self.batches).slice(0, len(self.lines))
+    def taken(self) -> tuple[pa.Table, np.ndarray]:
+        """The cells and lines so far, which it then lets go."""
+        batches, lines, self.batches, self.lines = self.batches, self.lines, [], array("q")
+        return pa.Table.from_batches(batches).slice(0, len(lines)), np.asarray(lines)
 
     def _store(self, cells: list[str]) -> None:
         width = len(self.names)

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import entr
 
 from probclust.classical.fit import ClassicalFit
 from probclust.cli.categories import matcher
@@ -16,7 +15,7 @@ from probclust.cli.table import Table, counted, shorten
 from probclust.data.sources import name_columns
 from probclust.errors import InputError
 from probclust.results.fit import Fit
-from probclust.results.report import label_frame
+from probclust.results.report import frame_of
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class NewRows:
         if isinstance(fit, ClassicalFit):
             return fit.to_frame(self.frame)
         shares = fit.predict_proba(self.frame, covariates=self.covariates)
-        results = label_frame(shares.argmax(axis=1), shares, entr(shares).sum(axis=1), self.frame.index)
+        results = frame_of(shares, self.frame.index)
         if hasattr(fit, "log_likelihood"):
             results["log_density"] = fit.log_density(self.frame, covariates=self.covariates)
         return results

@@ -1,7 +1,12 @@
 """`probclust predict`: assigns the rows of a file to the clusters of a saved fit."""
 
 import argparse
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from probclust.cli.options import ReadOptions, add_shared_options
 from probclust.errors import InputError
@@ -20,9 +25,11 @@ def add_command(commands: "argparse._SubParsersAction") -> None:
 
 def run(arguments: argparse.Namespace) -> str:
     # Imported here so that --help does not wait for pandas and JAX.
+    import numpy as np
+
     import probclust as pc
     from probclust.cli.new_rows import match_rows
-    from probclust.cli.reading import read_table
+    from probclust.cli.reading import read_parts
     from probclust.cli.report import PredictReport
     from probclust.cli.writing import RowsFile, check_destinations, write_together
     from probclust.results.network_fit import NetworkFit
@@ -35,14 +42,29 @@ def run(arguments: argparse.Namespace) -> str:
             f"{arguments.model} is a block model of a network, and predict assigns the rows of a table. "
             "For the nodes' blocks, run probclust blocks with --out"
         )
-    table = read_table(arguments.file, options)
-    rows = match_rows(fit, table, options)
-    results = rows.score(fit)
-    out = arguments.out and RowsFile(arguments.out, table, results, rows.decimal, options.encoding)
-    report = PredictReport(
-        arguments.file, table, out, arguments.model, fit, rows, results["label"].to_numpy()
+    parts = ((table, match_rows(fit, table, options)) for table in read_parts(arguments.file, options))
+    table, rows = first = next(parts)
+    labels, places, notes = [], [], dict[str, None]()
+
+    def scored() -> Iterator[tuple[Any, Any]]:
+        for part, own in chain([first], parts):
+            results = own.score(fit)
+            labels.append(results["label"].to_numpy(np.int32))
+            places.append(part.places if arguments.json else part.places[:0])
+            notes.update(dict.fromkeys((*part.notes, *own.notes)))
+            yield part, results
+
+    results = scored()
+    head = next(results)
+    out = arguments.out and RowsFile(
+        arguments.out, *head, rows.decimal, options.encoding, chain([head], results)
     )
-    printed = report.as_json() if arguments.json else report.as_text()
     if out:
         write_together({out.path: out.write})
-    return printed
+    deque(results, maxlen=0)
+    table = replace(table, total=sum(map(len, labels)), notes=tuple(notes))
+    found = replace(rows, notes=()), np.concatenate(labels), np.concatenate(places)
+    report = PredictReport(
+        arguments.file, table, out and replace(out, table=table), arguments.model, fit, *found
+    )
+    return report.as_json() if arguments.json else report.as_text()

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from probclust.cli import blocks, cluster, predict, segment, topics
+from probclust.cli.cache import keep_programs
 from probclust.errors import InputError
 
 FAILED = 2
@@ -24,6 +25,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    keep_programs()
     parser = _Parser(prog="probclust", description="Clustering as generative models.")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     cluster.add_command(commands)

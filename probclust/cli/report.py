@@ -46,7 +46,7 @@ class Report(ABC):
     def members(self) -> dict[str, Any]: ...
 
     def as_text(self) -> str:
-        rows = counted(len(self.table.places), "row")
+        rows = counted(self.table.n_rows, "row")
         names_by_reason: dict[str, list[str]] = {}
         for name, reason in self.not_used.items():
             names_by_reason.setdefault(reason, []).append(name)
@@ -57,14 +57,14 @@ class Report(ABC):
             *self.lines(),
         ]
         if self.out:
-            written = counted(len(self.out.table.places), "row")
+            written = counted(self.out.table.n_rows, "row")
             lines += ["", f"Wrote {written} to {self.out.path}, adding {', '.join(self.out.added)}."]
         return "\n".join(lines)
 
     def as_json(self) -> str:
         document = {
             "file": str(self.file),
-            "rows": len(self.table.places),
+            "rows": self.table.n_rows,
             "columns": self.columns,
             "not_used": self.not_used,
             "notes": self.notes,
@@ -81,6 +81,7 @@ class ClusterReport(Report):
     seed: int
     saved: Path | None
     page: Path | None
+    fit: Fit  # the best of the comparison, fitted to all rows
 
     @property
     def columns(self) -> list[str]:
@@ -101,7 +102,7 @@ class ClusterReport(Report):
         return [*self.table.notes, *self.measurements.notes, *[few] * bool(coded)]
 
     def lines(self) -> list[str]:
-        fit = self.comparison.best
+        fit = self.fit
         kinds = {
             "Numeric": [str(name) for name in fit.columns if name not in fit.levels],
             "Categorical": [f"{name} ({counted(len(own), 'level')})" for name, own in fit.levels.items()],
@@ -118,7 +119,7 @@ class ClusterReport(Report):
         ]
 
     def members(self) -> dict[str, Any]:
-        fit = self.comparison.best
+        fit = self.fit
         table = [{"k": None, "covariance": None} | row for row in self.comparison.table.to_dict("records")]
         families = {name: type(family).__name__ for names, family in fit.families.items() for name in names}
         return {
@@ -149,6 +150,7 @@ class PredictReport(Report):
     fit: Fit
     rows: NewRows
     labels: np.ndarray
+    places: np.ndarray
 
     @property
     def columns(self) -> list[str]:
@@ -164,7 +166,7 @@ class PredictReport(Report):
 
     @property
     def sizes(self) -> np.ndarray:
-        return np.bincount(self.labels, minlength=self.fit.k)
+        return np.bincount(self.labels[self.labels >= 0], minlength=self.fit.k)
 
     def lines(self) -> list[str]:
         sizes = [
@@ -184,7 +186,7 @@ class PredictReport(Report):
             "model": {"file": str(self.model_file), "model": str(self.fit.model), "k": self.fit.k},
             "sizes": self.sizes,
             "labels": self.labels,
-            "lines": self.table.places,
+            "lines": self.places,
         }
 
 

@@ -21,6 +21,15 @@ class Table:
     places: np.ndarray  # each row's line in a text file, or its position in a Parquet file, from 1
     separator: str | None  # None for Parquet
     notes: tuple[str, ...] = ()  # what the reader left out or assumed
+    total: int | None = None  # the file's rows, if these are only a sample
+
+    @property
+    def n_rows(self) -> int:
+        return self.total or len(self.places)
+
+    def followed_by(self, other: "Table") -> "Table":
+        cells, places = pa.concat_tables([self.cells, other.cells]), np.append(self.places, other.places)
+        return Table(cells, places, self.separator, self.notes + other.notes)
 
     @property
     def place_name(self) -> str:

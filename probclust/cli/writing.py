@@ -1,6 +1,6 @@
 """Writes a run's files, all or none, and the input's rows with their results as CSV, TSV or Parquet."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import chain, count
@@ -76,38 +76,47 @@ class RowsFile:
     results: pd.DataFrame
     decimal: str = "."
     encoding: str = "utf-8"
+    parts: Iterable[tuple[Table, pd.DataFrame]] | None = None  # all rows, if those above are only some
 
     @property
     def added(self) -> list[str]:
         return free_names(list(self.results.columns), self.table.names)
 
     def write(self, draft: Path) -> None:
-        columns = [pa.array(self.results[name]) for name in self.results.columns]
+        parts = (
+            (table, [pa.array(results[name]) for name in results.columns])
+            for table, results in self.parts or [(self.table, self.results)]
+        )
         suffix = self.path.suffix.lower()
         if suffix in PARQUET_SUFFIXES:
-            _write_parquet(draft, self.table, self.added, columns)
-        else:
-            separator = "\t" if suffix == ".tsv" else ";" if self.table.separator == ";" else ","
-            with draft.open("w", encoding=self.encoding, newline="") as file:
-                _write_text(file, self.table, self.added, columns, separator, self.decimal)
+            _write_parquet(draft, (_joined(table, self.added, columns) for table, columns in parts))
+            return
+        separator = "\t" if suffix == ".tsv" else ";" if self.table.separator == ";" else ","
+        with draft.open("w", encoding=self.encoding, newline="") as file:
+            header = _escape(pa.chunked_array([[*self.table.cells.column_names, *self.added]]), separator)
+            file.write(separator.join(header.to_pylist()) + "\n")
+            for table, columns in parts:
+                _write_text(file, table, columns, separator, self.decimal)
 
 
-def _write_parquet(path: Path, table: Table, added: list[str], columns: list[pa.Array]) -> None:
+def _joined(table: Table, added: list[str], columns: list[pa.Array]) -> pa.Table:
     cells = table.cells
     if len(set(cells.column_names)) < cells.num_columns:
         cells = cells.rename_columns(table.names)  # readers refuse repeated names
     for name, column in zip(added, columns, strict=True):
         cells = cells.append_column(name, column)
-    with path.open("wb") as file:
-        parquet.write_table(cells, file)
+    return cells
 
 
-def _write_text(
-    file: TextIO, table: Table, added: list[str], columns: list[pa.Array], separator: str, decimal: str
-) -> None:
-    header = _escape(pa.chunked_array([[*table.cells.column_names, *added]]), separator)
-    file.write(separator.join(header.to_pylist()) + "\n")
-    step = max(BATCH_CELLS // len(header), 1)
+def _write_parquet(path: Path, parts: Iterator[pa.Table]) -> None:
+    first = next(parts)
+    with path.open("wb") as file, parquet.ParquetWriter(file, first.schema) as writer:
+        for part in chain([first], parts):
+            writer.write_table(part)
+
+
+def _write_text(file: TextIO, table: Table, columns: list[pa.Array], separator: str, decimal: str) -> None:
+    step = max(BATCH_CELLS // (table.cells.num_columns + len(columns)), 1)
     for start in range(0, table.cells.num_rows, step):
         own = [_as_text(cells) for cells in table.cells.slice(start, step).columns]
         results = [_as_text(pa.chunked_array([column.slice(start, step)])) for column in columns]

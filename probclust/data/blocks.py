@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from probclust import runtime
 from probclust.data.sparse import is_sparse
 from probclust.runtime import pytree, static
 
@@ -17,8 +18,11 @@ Sums = TypeVar("Sums")
 Span = tuple[Any, Any]
 """The first block and the one past the last."""
 
-LARGEST_BLOCK = 4096
 _ALIGNMENT = 64  # JAX shares a NumPy buffer on the CPU only if it is aligned to this
+
+
+def largest_block() -> int:
+    return 2**12 if runtime.on_cpu() else 2**20
 
 
 def round_up(count: int, least: int) -> int:
@@ -53,14 +57,14 @@ def sealed(rows: np.ndarray, room: int = 0, dtype: Any = np.float64) -> np.ndarr
 
 def seal(buffer: np.ndarray, n_rows: int) -> np.ndarray:
     """Fill the last block with a real row: zeros can be outside a family's support."""
-    buffer[n_rows : n_rows + LARGEST_BLOCK] = buffer[0]
+    buffer[n_rows : n_rows + largest_block()] = buffer[0]
     buffer.flags.writeable = False
     return buffer
 
 
 def block_size(capacity: int, preferred: int) -> int:
     size = capacity
-    while size > min(1.4 * preferred, LARGEST_BLOCK) and size % 32 == 0:
+    while size > min(1.4 * preferred, largest_block()) and size % 32 == 0:
         size //= 2
     return size
 

@@ -42,11 +42,22 @@ def read_table(
     return table
 
 
-def read_new(layout: Layout, fitted: Table, new: Any, covariates: Any = None, groups: Any = None) -> Table:
-    """New rows, matched to those that were fitted."""
+def read_new(
+    layout: Layout,
+    fitted: Table,
+    new: Any,
+    covariates: Any = None,
+    groups: Any = None,
+    frequencies: Any = None,
+    rows: range | None = None,
+) -> Table:
+    """New rows, matched to those that were fitted. `rows` is their place in a stream."""
     check_covariates_given(fitted, covariates)
     source = layout.open(new)
     remarks, _ = _read_remarks(source, covariates, groups, fitted.covariate_layout)
+    remarks = remarks._replace(
+        frequencies=read_weights("frequencies", frequencies, source, rows), row_numbers=rows
+    )
     table = layout.recode(copy_source(source, remarks))
     return replace(table, covariate_layout=fitted.covariate_layout, flat=fitted.flat)
 
@@ -122,7 +133,8 @@ def keep_covariates(table: Table, names: Sequence[Hashable]) -> Table:
     return replace(table, remarks=remarks, covariate_layout=layout, **remarks.divide(table.counted))
 
 
-def read_weights(name: str, weights: Any, source: Source) -> np.ndarray | None:
+def read_weights(name: str, weights: Any, source: Source, rows: range | None = None) -> np.ndarray | None:
+    """Those of some `rows` of a stream may all be 0."""
     if weights is None:
         return None
     array = numeric_array(name, in_row_order(weights, source.index)).astype(np.float64)
@@ -130,11 +142,9 @@ def read_weights(name: str, weights: Any, source: Source) -> np.ndarray | None:
         raise InputError(f"{name} has shape {array.shape}, but the data has {source.shape[0]} rows")
     if (bad := ~(np.isfinite(array) & (array >= 0))).any():
         row = int(bad.argmax())
-        raise InputError(
-            f"{name} must be finite and not negative, but {describe_row(source.index, row)} "
-            f"has {array[row]:g}"
-        )
-    if not array.any():
+        place = describe_row(source.index, row) if rows is None else f"row {rows[row]}"
+        raise InputError(f"{name} must be finite and not negative, but {place} has {array[row]:g}")
+    if rows is None and not array.any():
         raise InputError(f"{name} are all zero")
     return array
 

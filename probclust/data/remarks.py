@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probclust.data.blocks import Context, padded, sealed
+from probclust.team import ALONE, Team
 
 
 class Remarks(NamedTuple):
@@ -26,6 +27,12 @@ class Remarks(NamedTuple):
     """For an image, where the rows lie."""
     preparation: Any = None
     """What made the rows from the user's."""
+    census: Any = None
+    """If the rows are a sample of a stream, what is known of the whole."""
+    row_numbers: Any = None
+    """Their positions in it."""
+    team: Team = ALONE
+    """Those that hold the other rows."""
 
     def weighing(self) -> np.ndarray | None:
         """Which rows have any weight."""

@@ -7,6 +7,8 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
+from probclust import runtime
+from probclust.checkpoints import digest
 from probclust.data.blocks import Blocks, Context, allocate, block_size, capacity, padded, seal, sealed
 from probclust.data.codings import Coding
 from probclust.data.remarks import Remarks
@@ -168,6 +170,11 @@ class Table:
             self._memo.setdefault(key, compute())
         return self._memo[key]
 
+    def fingerprint(self) -> str:
+        values: Any = self.values
+        cells = (values.data, values.indices, values.indptr) if self.sparse else values
+        return digest((cells, self.frequency_buffer, self.context, self.remarks.held_out))
+
     def blocks(self, preferred_size: int) -> Blocks:
         """Grouped rows are never split between blocks."""
         whole = self.context.groups is not None
@@ -177,7 +184,11 @@ class Table:
         return self._blocks_of(self.capacity)
 
     def _blocks_of(self, size: int) -> Blocks:
-        return Blocks.of(self.buffer, self.frequency_buffer, self.context, self.n_rows, size)
+        def share() -> Blocks:
+            return Blocks.of(self.buffer, self.frequency_buffer, self.context, self.n_rows, size)
+
+        # The CPU shares the buffers. Any other device gets one copy.
+        return share() if runtime.on_cpu() else replace(self.remember("on the device", share), size=size)
 
     def chunks(self) -> Iterator[slice]:
         return chunks(self.n_rows, self.n_columns)
@@ -186,7 +197,8 @@ class Table:
 
     def name_row(self, row: int) -> str:
         """A row that counts, as the user knows it."""
-        return describe_row(self.index, row if self.counted is None else np.flatnonzero(self.counted)[row])
+        row, numbers = row if self.counted is None else self.input_rows[row], self.remarks.row_numbers
+        return describe_row(self.index, row if numbers is None or self.index is not None else numbers[row])
 
     def find_cell(self, wrong: Callable[[np.ndarray, slice], np.ndarray]) -> str | None:
         """The first cell of which `wrong(values, rows)` is true: "row 3, column 'a' is 2"."""

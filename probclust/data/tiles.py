@@ -1,5 +1,6 @@
 """Counts in strips of equal length, so that a pass reads one row's numbers once for many of its entries."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -32,14 +33,22 @@ class Tiles:
 class Shards:
     """A CSR matrix as `Tiles` of one shape. The partition depends only on the matrix, never on the cores."""
 
-    def __init__(self, matrix: Any, weights: Any, slots: int, dtype: Any, most: int = 8):
+    def __init__(
+        self,
+        matrix: Any,
+        weights: Any,
+        slots: int,
+        dtype: Any,
+        most: int = 8,
+        devices: Sequence[Any] = (None,),
+    ):
         entries, cells = np.diff(matrix.indptr), matrix.nnz * slots
         width = 16 if matrix.nnz > 24 * len(entries) else 8 if matrix.nnz > 8 * len(entries) else 4
         strips = -(-entries // width)
         ends = np.append(0, np.cumsum(strips))
         # Each shard has sums of its own for every word, so more than two must be worth that.
         count = 1 if cells < _SHARD_CELLS else int(np.clip(matrix.nnz // (256 * matrix.shape[1]) * 2, 2, 8))
-        count = min(count, most)
+        count = min(count, most) if len(devices) == 1 else len(devices)
         bounds = [0, *np.searchsorted(ends, ends[-1] * np.arange(1, count) / count), len(entries)]
         self.spans = [slice(first, last) for first, last in pairwise(bounds)]
         height = 1 << max((_TILE_CELLS // (slots * width)).bit_length() - 1, 0)
@@ -49,7 +58,8 @@ class Shards:
         lengths = matrix.sum(axis=1)
         weights = np.where(lengths > 0, weights, 0)
 
-        def lay_out(rows: slice) -> Tiles:
+        def lay_out(number: int) -> Tiles:
+            rows, device = self.spans[number], devices[number % len(devices)]
             first, last = matrix.indptr[rows.start], matrix.indptr[rows.stop]
             shifts = (ends[rows] - ends[rows.start]) * width - (matrix.indptr[rows] - first)
             places = np.arange(last - first) + np.repeat(shifts, entries[rows])
@@ -62,9 +72,9 @@ class Shards:
             tiled = [np.pad(owners, (0, room - len(owners))), words, counts]
             tiled = [array.reshape(-1, height, *array.shape[1:]) for array in tiled]
             per_row = (padded(array[rows], np.float64, self.capacity) for array in (lengths, weights))
-            return jax.device_put(Tiles(*tiled, np.int32(-(-len(owners) // height)), *per_row))  # type: ignore[call-arg,arg-type]
+            return jax.device_put(Tiles(*tiled, np.int32(-(-len(owners) // height)), *per_row), device)  # type: ignore[call-arg,arg-type]
 
-        self.tiles = parallel_map(lay_out, self.spans)
+        self.tiles = parallel_map(lay_out, range(count))
 
     def split(self, per_row: np.ndarray, dtype: Any) -> list[np.ndarray]:
         return [padded(per_row[rows], dtype, self.capacity) for rows in self.spans]

@@ -12,6 +12,10 @@ _PILOT_CENTRES = 12
 
 
 def coreset(table: Table, size: int, rng: np.random.Generator) -> Table:
+    return table.take(*coreset_rows(table, size, rng), room=size)
+
+
+def coreset_rows(table: Table, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """At most `size` rows, with weights that add up to the table's n (Bachem, Lucic and Krause 2017).
 
     Half are drawn evenly, and half by squared distance from a rough clustering: an even sample would miss
@@ -37,7 +41,7 @@ def coreset(table: Table, size: int, rng: np.random.Generator) -> Table:
         picked.append(rows.start + drawn)
         weights.append(table.weights[rows][drawn] / chances[drawn])
     chosen, counts = np.concatenate(picked)[:size], np.concatenate(weights)[:size]
-    return table.take(chosen, counts * (table.n / counts.sum()), room=size)
+    return chosen, counts * (table.n / counts.sum())
 
 
 def _chances_of_labelled(table: Table, size: int) -> np.ndarray:

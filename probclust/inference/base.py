@@ -8,6 +8,8 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
+from probclust.checkpoints import Journal
+from probclust.data.streamed import Whole
 from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.families.base import Need, Params
@@ -30,6 +32,9 @@ class Problem:
     progress: Progress
     start: Start | None = None
     """`init`, for a coupled structure."""
+    whole: Whole | None = None
+    """All the rows, if the table is only a sample of them."""
+    journal: Journal | None = None
 
     def bind(self, need: Need) -> Structure:
         return self.model.bind(self.table, need, self.room)
@@ -158,6 +163,8 @@ class Solution:
     k_posterior: Mapping[int, float] | None = None
     n_clusters: int | None = None
     """Where k is inferred, how many of the structure's clusters are reported."""
+    statistics: Any = None
+    """Where the parameter step has a closed form, what the rows said at `params`."""
 
     @property
     def k(self) -> int:
@@ -178,7 +185,7 @@ class Solution:
         """Without most idle slots. They spare a sweep some compiling, but would slow many refits."""
         structure = self.structure.narrowed()
         params, shares = jax.tree.map(lambda leaf: leaf[: structure.slots], (self.params, self.shares))
-        return replace(self, structure=structure, params=params, shares=shares)
+        return replace(self, structure=structure, params=params, shares=shares, statistics=None)
 
     def reordered(self, order: np.ndarray) -> "Solution":
         new_label = np.append(np.argsort(order), -1)
@@ -189,6 +196,7 @@ class Solution:
             self,
             params=jax.tree.map(lambda leaf: leaf[order], self.params),
             shares=self.shares[order],
+            statistics=jax.tree.map(lambda leaf: leaf[order], self.statistics),
             labels=None if self.labels is None else new_label.take(self.labels, mode="wrap"),
             posterior=self.posterior and self.posterior.reordered(order),
             estimates=estimates,

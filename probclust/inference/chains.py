@@ -153,7 +153,11 @@ class Sampler(Engine):
         def run_chain(chain: int) -> tuple[Recorder, ChainState]:
             recorder = Recorder(structure, mode, self.chains * length, self.keep)
             state, key = jax.device_put((states[chain], problem.key(chain + 1)))
-            for steps in (range(self.warmup), range(self.warmup, self.warmup + length)):
+            loop, done = problem.journal and problem.journal.loop(state, key, self.warmup, length), 0
+            if loop and (saved := loop.resumed((state, 0, recorder.snapshot(state.sampler)))):
+                state, done = jax.device_put(saved[0]), saved[1]
+                recorder.restore(saved[2])
+            for steps in (range(done, self.warmup), range(max(done, self.warmup), self.warmup + length)):
                 for span in problem.progress.spans(steps, cost, room):
                     state, records = jax.block_until_ready(_run(room, *arguments, state, key, span))
                     if span[0] >= self.warmup:
@@ -164,6 +168,8 @@ class Sampler(Engine):
                         recorder.responsibilities = recorder.responsibilities + seen[
                             np.arange(count)[:, None], orders
                         ].sum(axis=0)
+                    if loop and loop.due():
+                        loop.save((state, int(span[1]), recorder.snapshot(state.sampler)))
             return recorder, state
 
         recorders, ends = zip(*parallel_map(run_chain, range(self.chains)), strict=True)

@@ -11,7 +11,10 @@ import jax
 import numpy as np
 from jax import lax
 
+from probclust import runtime
+from probclust.checkpoints import Journal
 from probclust.data.blocks import Blocks, padded
+from probclust.data.streamed import Whole
 from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.families.base import Params, Statistics
@@ -29,6 +32,7 @@ from probclust.inference.schedules import (
     to_host,
     worth_sharding,
 )
+from probclust.inference.streaming import StreamSweeper
 from probclust.models.base import Structure
 from probclust.models.kmeans import Centres
 from probclust.runtime import compiled
@@ -51,6 +55,10 @@ class Climber(ABC):
     """Steps are plain until one gains less than this, per row."""
     flaws: list[str] = field(default_factory=list)
     """Why runs were rejected."""
+    whole: Whole | None = None
+    """If the table is a sample, the rows that a run passes over when it goes alone."""
+    journal: Journal | None = None
+    """For the runs that go alone."""
 
     degeneracy: ClassVar[str] = "a singular cluster"
 
@@ -174,16 +182,20 @@ class ClosedFormClimber(Climber):
         if not tol or tol >= _SINGLE_PRECISION_TOLERANCE:
             structure = structure.roughly() if blocks.values.dtype == np.float32 else structure
         limits = Limits.of(tol * n, max_iter, self.jump_below * n if tol > 0 and not self.hard else 0)
-        if not (alone and worth_sharding(structure, blocks)):
+        large = worth_sharding(structure, blocks)
+        if not (alone and (large or self.whole or self.journal)):
             return climb_together(structure, rules, blocks, attempts, limits, self.progress)
 
         def sweeper() -> Sweeper:
-            if isinstance(structure, Centres):
+            if self.whole:
+                return StreamSweeper(structure, rules.label, self.whole)
+            if isinstance(structure, Centres) and large and runtime.on_cpu():
                 return PrunedSweeper(structure, blocks)
             return ShardedSweeper(structure, rules.label, blocks)
 
         return [
-            climb_sharded(structure, rules, sweeper(), blocks, one, limits, self.progress) for one in attempts
+            climb_sharded(structure, rules, sweeper(), blocks, one, limits, self.progress, self.journal)
+            for one in attempts
         ]
 
     def follow_batches(self, attempt: Attempt, key: Any, size: int, steps: range, rate: float) -> Attempt:

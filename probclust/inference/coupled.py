@@ -79,7 +79,17 @@ class Ascent:
         state, history, learning, streak = run.state, list(run.history), run.learning_from, 0
         del run  # its state may be large
         plain = self.tol == 0 or rule.hard or not self.structure.propagates
+        journal, loop = self.problem.journal, None
         while len(history) < self.max_iter:
+            if journal and history and not loop:  # only after a sweep has the state its lasting layout
+                loop = journal.loop(
+                    state, history, learning, str((rule, share, rival, self.tol, self.max_iter))
+                )
+                if saved := loop.resumed((state, np.zeros(0), 0, 0)):
+                    state, objectives, learning, streak = saved
+                    history = objectives.tolist()
+            elif loop and loop.due():
+                loop.save((state, np.array(history), learning, streak))
             momentum = 0 if plain else min(max(streak - 1, 0) / (streak + 2), _MOST_MOMENTUM)
             moved, objective = self.structure.sweep(state, rule, momentum, learning > 0)
             self.problem.progress.advance()

@@ -14,11 +14,13 @@ import numpy as np
 from jax import lax
 
 from probclust.data.blocks import Blocks
+from probclust.data.streamed import Chunk
 from probclust.errors import InputError
 from probclust.inference.ascent import Gauges, Status
 from probclust.inference.climber import Climber
 from probclust.inference.curvature import Geometry, Root, laplace
 from probclust.inference.schedules import Attempt, add, pass_cost, shards, to_host, worth_sharding
+from probclust.inference.streaming import bound_to
 from probclust.inference.support import require_possible_rows
 from probclust.models.base import LabelRule
 from probclust.models.differentiable import DifferentiableMixture
@@ -55,8 +57,8 @@ class GradientRun(NamedTuple):
 
 @compiled(static_argnums=1)
 def _slope(structure: DifferentiableMixture, rule: LabelRule, blocks: Blocks, cells: Any, job: Any) -> Any:
-    first, last, parts = job
-    return structure.slope(cells, rule, lambda function: blocks.total(function, (first, last)), 1 / parts)
+    first, last, prior_share = job
+    return structure.slope(cells, rule, lambda function: blocks.total(function, (first, last)), prior_share)
 
 
 @compiled(static_argnums=(1, 2))
@@ -94,15 +96,30 @@ class GradientClimber(Climber):
     def with_given(self, given: np.ndarray) -> Blocks:
         return jax.device_put(replace(self.blocks, given=given))
 
-    def evaluate(self, vector: np.ndarray, blocks: Blocks | None = None, alone: bool = False) -> Point:
+    def evaluate(
+        self, vector: np.ndarray, blocks: Blocks | None = None, alone: bool = False, prior_share: float = 1
+    ) -> Point:
         cells, blocks = self.structure.cells(vector), blocks or self._free
-        split = alone and worth_sharding(self.structure, self.blocks)
-        spans = shards(self.structure, self.blocks) if split else [(0, self.blocks.count)]
-        jobs = [np.array([*span, len(spans)]) for span in spans]
-        parts = parallel_map(
-            lambda job: to_host(_slope(self._on_device, self.rules.label, blocks, cells, job)), jobs
-        )
-        value, gradient, sums = add(parts) if split else parts[0]
+
+        def slope(structure: Any, blocks: Blocks, span: Any, share: float) -> Any:
+            return to_host(
+                _slope(structure, self.rules.label, blocks, cells, np.array([*span, share], float))
+            )
+
+        def of_chunk(chunk: Chunk) -> Any:
+            structure, own = bound_to(chunk, self.structure, whole, starting=blocks is not self._free)
+            return slope(structure, own, (0, own.count), chunk.table.n / self.table.n)
+
+        if alone and self.whole:
+            whole = self.whole
+            value, gradient, sums = whole.total(of_chunk)
+        elif alone and worth_sharding(self.structure, self.blocks):
+            spans = shards(self.structure, self.blocks)
+            value, gradient, sums = add(
+                parallel_map(lambda span: slope(self._on_device, blocks, span, 1 / len(spans)), spans)
+            )
+        else:
+            value, gradient, sums = slope(self._on_device, blocks, (0, self.blocks.count), prior_share)
         usable = np.isfinite(gradient).all() and np.isfinite(sums.components.information).all()
         return Point(vector, float(value) if usable else np.nan, self.structure.add_up(gradient), sums)
 
@@ -236,6 +253,10 @@ class GradientClimber(Climber):
             history.append(point.value)
         status = status if np.isfinite(point.value) else Status.DEGENERATE
         tolerance = tol * self.table.n
+        loop = alone and self.journal and self.journal.loop(run.vector, point.value, iteration, tol, max_iter)
+        if loop and (saved := loop.resumed((point, np.zeros(0), 0.0, 0.0, np.zeros(0)))):
+            point, pairs, iteration, gain, history[:] = saved
+            memory = tuple(map(tuple, pairs))
         while status == Status.RUNNING and iteration < max_iter:
             direction = _direction(point.gradient, self.geometry.root(point.sums, point.gradient), memory)
             direction = np.clip(direction, *np.outer([-1, 1], self._longest_steps(point, tol)))
@@ -249,6 +270,8 @@ class GradientClimber(Climber):
                 memory = (*memory[1 - _MEMORY :], (move, change)) if move @ change > 0 else ()
                 point, gain, iteration = following, following.value - point.value, iteration + 1
                 history.append(point.value)
+                if loop and loop.due():
+                    loop.save((point, np.array(memory), iteration, gain, np.array(history)))
                 self.progress.advance()
             elif memory:
                 memory = ()

@@ -18,6 +18,7 @@ from probclust.inference.climber import Climber, ClosedFormClimber
 from probclust.inference.progress import Progress
 from probclust.inference.schedules import Attempt
 from probclust.inference.search import PATIENT, THOROUGH, THRIFTY, Search
+from probclust.inference.streaming import missing_constant
 from probclust.inference.support import require_possible_rows
 from probclust.models.base import Structure
 
@@ -39,7 +40,8 @@ class Maximum(NamedTuple):
 
     def solution(self, estimator: str) -> Solution:
         run, structure = self.attempt.run, self.climber.structure
-        shares = run.statistics(structure).shares
+        statistics = run.statistics(structure)
+        shares = statistics.shares
         return Solution(
             structure,
             run.params,
@@ -51,6 +53,7 @@ class Maximum(NamedTuple):
             starts=self.starts,
             starts_at_best=self.starts_at_best,
             labels=self.attempt.labels,
+            statistics=None if structure.differentiable else statistics,
             estimates={"weights": shares[: structure.k]} if getattr(structure, "membership", None) else {},
         )
 
@@ -74,7 +77,13 @@ def climber_for(
     if not structure.differentiable and (structure.densities or len(set(structure.roles)) > 1):
         require_possible_rows(structure, structure.blank()[0], table)
     methods = problem.model.start_methods(table)
-    return climber_on(structure, table, hard, problem.progress, variational=variational, methods=methods)
+    settings = {
+        "variational": variational,
+        "methods": methods,
+        "whole": problem.whole,
+        "journal": problem.journal,
+    }
+    return climber_on(structure, table, hard, problem.progress, **settings)
 
 
 @dataclass(frozen=True)
@@ -126,7 +135,10 @@ class Ascent:
             return
         scout_rows = capacity(max(4096, 2 * structure.slots * structure.rows_needed()))
         rows = compacted(table)[0] if structure.rugged else table
-        searcher = climber if rows is table else replace(climber, table=rows)
+        searcher = (
+            climber if rows is table and not climber.whole else replace(climber, table=rows, whole=None)
+        )
+        alone = (table.n_rows > 2 * scout_rows and not grouped) or bool(climber.whole or climber.journal)
         if rows.n_rows > 2 * scout_rows and not grouped:
             search, starts = self._search_samples(searcher, scout_rows, problem.seed)
         else:
@@ -137,11 +149,11 @@ class Ascent:
             start = (
                 start
                 if searcher is climber
-                else replace(climber.take_over(start), history=start.history * bool(self.tol))
+                else replace(
+                    climber.take_over(start), history=start.history * bool(self.tol and not climber.whole)
+                )
             )
-            if attempt := self._finish(
-                climber, start, problem, alone=table.n_rows > 2 * scout_rows and not grouped
-            ):
+            if attempt := self._finish(climber, start, problem, alone):
                 yield Maximum(
                     climber, attempt, attempt.objective, len(search.reached), search.starts_at(found)
                 )
@@ -180,7 +192,13 @@ class Ascent:
             attempt = self._follow_batches(climber, start, problem)
         if self.tol or not batched:
             (attempt,) = climber.climb([attempt], self.tol, self.max_iter, alone or batched)
-        return attempt if climber.sound(attempt, finished=self.tol > 0) else None
+        if not climber.sound(attempt, finished=self.tol > 0):
+            return None
+        if climber.whole and (
+            constant := missing_constant(climber.structure, attempt.run.params, climber.whole)
+        ):
+            return replace(attempt, history=tuple(own + constant for own in attempt.history))
+        return attempt
 
     def _follow_batches(self, climber: Climber, start: Attempt, problem: Problem) -> Attempt:
         """Rounds of mini-batches while they help, each scored on all rows. One that gains little halves the

@@ -52,6 +52,7 @@ class Recorder:
         # Moments about a value that is near the mean keep their digits.
         self.origin = {name: values[0] for name, values in described.items()}
         self.moments = {name: np.zeros((2, *value.shape)) for name, value in self.origin.items()}
+        self._example = example
         self.params: list[Params] = []
         self.sampler: list[dict[str, np.ndarray]] = []
         self.count, self.responsibilities = 0, np.zeros(())
@@ -84,13 +85,33 @@ class Recorder:
         self.sampler.append({name: values[:count] for name, values in sampler.items()})
         self.count += count
 
+    def snapshot(self, sampler: dict[str, Any]) -> Any:
+        """A pytree with the same layout at any time, given one draw's `sampler` records."""
+        params, sampler = (
+            (_joined(self.params), _joined(self.sampler)) if self.count else (self._example, sampler)
+        )
+        named = {name: _joined(own) if self.count else 0.0 for name, own in self.named.items()}
+        return self.count, params, sampler, named, self.moments, self.responsibilities
+
+    def restore(self, snapshot: Any) -> None:
+        if snapshot[0]:
+            self.count, params, sampler, named, self.moments, self.responsibilities = snapshot
+            self.params, self.sampler, self.named = (
+                [params],
+                [sampler],
+                {name: [named[name]] for name in self.named},
+            )
+
+
+def _joined(batches: list[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *batches)
+
 
 def gather(chains: Sequence[Recorder], score: str | None = None) -> Draws:
     """The chains together. Those outside the mode of the one with the best `score` are not trusted."""
 
     def joined(parts: list[list[Any]]) -> Any:
-        each = [jax.tree.map(lambda *leaves: np.concatenate(leaves), *batches) for batches in parts]
-        return jax.tree.map(lambda *leaves: np.stack(leaves), *each)
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *map(_joined, parts))
 
     first, sampler = chains[0], joined([chain.sampler for chain in chains])
     moments = {

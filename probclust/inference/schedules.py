@@ -16,6 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from probclust import runtime
+from probclust.checkpoints import Journal
 from probclust.data.blocks import Blocks, Span
 from probclust.families.base import Params, Sums
 from probclust.inference.ascent import Limits, Rules, Run, absorb, propose
@@ -84,7 +86,8 @@ def _climb_lanes(
         start = run, jnp.full(_STEPS_PER_CALL, -np.inf), jnp.uint32(0)
         return lax.while_loop(lambda state: state[0].going(limits) & (state[2] < steps), iterate, start)[:2]
 
-    return lax.map(climb, (runs, own, steps))  # in turn: under vmap all would wait for the slowest
+    # Under vmap all wait for the slowest, which only pays where they would not fill the device alone.
+    return lax.map(climb, (runs, own, steps)) if runtime.on_cpu() else jax.vmap(climb)((runs, own, steps))
 
 
 def climb_together(
@@ -98,7 +101,7 @@ def climb_together(
     """Advance several runs on small data, a batch of them in each compiled call."""
     cost = pass_cost(structure, blocks)
     from_labels = attempts[0].given is None or attempts[0].given.ndim == 1
-    lanes = _LANES if from_labels and cost < CALL_COST / 100 else 1
+    lanes = _LANES if from_labels and cost < CALL_COST / (100 if runtime.on_cpu() else 1) else 1
     unlabelled = np.zeros(len(blocks.values), np.int32)
 
     def climb(batch: list[Attempt]) -> list[Attempt]:
@@ -130,7 +133,7 @@ def climb_together(
         ]
 
     # Runs are independent, so their grouping may follow the cores.
-    share = CORES if cost > _THREAD_COST / 10 else 1
+    share = CORES if cost > _THREAD_COST / 10 and runtime.on_cpu() else 1
     size = min(lanes, -(-len(attempts) // share))
     batches = [list(attempts[start : start + size]) for start in range(0, len(attempts), size)]
     return [attempt for batch in parallel_map(climb, batches) for attempt in batch]
@@ -150,7 +153,7 @@ def shards(structure: Structure, blocks: Blocks, economy: float = 1) -> list[Spa
     A pass that skips most of its work states its `economy`.
     """
     cost = structure.row_cost() * len(blocks.values) / economy
-    wanted = 2 ** np.ceil(np.log2(max(cost / _SHARD_COST, 2)))
+    wanted = 2 ** np.ceil(np.log2(max(cost / _SHARD_COST, 2))) if runtime.on_cpu() else 1
     ends = np.linspace(0, blocks.count, int(min(wanted, blocks.count)) + 1).astype(np.int64)
     return list(itertools.pairwise(ends))
 
@@ -166,7 +169,7 @@ class Sweeper(Protocol):
     def labels(self) -> np.ndarray | None: ...
 
 
-_sweep_shard = compiled(static_argnums=1)(sweep_span)
+sweep_shard = compiled(static_argnums=1)(sweep_span)
 
 
 @compiled(static_argnums=1)
@@ -196,7 +199,7 @@ class ShardedSweeper:
         blocks = self._blocks if given is None else replace(self._blocks, given=jax.device_put(given))
         return add(
             parallel_map(
-                lambda span: to_host(_sweep_shard(self._structure, self._rule, params, blocks, span)),
+                lambda span: to_host(sweep_shard(self._structure, self._rule, params, blocks, span)),
                 self._spans,
             )
         )
@@ -213,19 +216,24 @@ def climb_sharded(
     attempt: Attempt,
     limits: Limits,
     progress: Progress,
+    journal: Journal | None,
 ) -> Attempt:
     """Advance one run on large data, with Python between the passes."""
+    on_host, history = attempt.run, list[float]()
+    loop = journal and journal.loop(structure, attempt.run, attempt.given, limits)
     structure, blocks, run, device_limits = jax.device_put((structure, blocks, attempt.run, limits))
-    on_host, history = attempt.run, []
     starting = on_host.gauges.iteration < 0
-    proposal = (
-        jax.device_put((run.params, np.float64(0))) if starting else _propose(structure, rules, run, blocks)
-    )
+    proposal = (run.params, np.float64(0)) if starting else _propose(structure, rules, run, blocks)
+    if loop and (saved := loop.resumed((on_host, proposal, np.zeros(0)))):
+        on_host, proposal, history = saved[0], saved[1], saved[2].tolist()
+    run, proposal = jax.device_put((on_host, proposal))
     while on_host.going(limits):
         sums = sweeper(proposal[0], attempt.given if on_host.gauges.iteration < 0 else None)
         run, proposal = _advance(structure, rules, run, blocks, proposal, sums, device_limits)
         on_host = on_host._replace(scalars=to_host(run.scalars))
         history.append(on_host.scalars[0])
+        if loop and loop.due():
+            loop.save((run, proposal, np.array(history)))
         progress.advance()
     objectives = np.array(history)
     return Attempt(

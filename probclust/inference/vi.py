@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax import lax
 
+from probclust.errors import InputError
 from probclust.families.base import Params, Statistics
 from probclust.inference import coupled
 from probclust.inference.base import Draws, Engine, Outcome, Problem, Solution, key_for
@@ -49,6 +50,10 @@ class VI(Engine):
         ascent, model = Ascent.of(self.restarts, self.tol, self.max_iter, self.batch_size), problem.model
         if not isinstance(model, DirichletProcess):
             climber = climber_for(problem.bind("posterior"), problem, variational=True)
+            if problem.whole and climber.structure.differentiable:
+                raise InputError(
+                    f"VI has no closed form for {model}, so needs all the rows in memory: use EM"
+                )
             return self._approximate(ascent.best(climber, problem), problem)
         ranked = best_for_each_k(model, problem, ascent)
         chances = np.exp([found.score - ranked[0].score for found in ranked])
@@ -88,14 +93,15 @@ class VI(Engine):
                 self.batch_size,
                 DRAWS,
             )
-        statistics, k = run.statistics(structure), int(structure.k)
-        weights = statistics.shares[:k] * structure.n_labels + structure.weight_prior.concentration
+        solution = found.solution("VI")
+        posterior = ConjugatePosterior(structure, solution.statistics, run.params, problem.seed)
+        n_rows = problem.table.n if problem.whole else problem.table.n_rows
         return replace(
-            found.solution("VI"),
-            posterior=ConjugatePosterior(structure, statistics, run.params, problem.seed),
-            estimates={"weights": weights / weights.sum()},
-            averaged=problem.table.n_rows * k <= _AVERAGED_UP_TO,
-            elbo=found.attempt.objective,
+            solution,
+            posterior=posterior,
+            estimates=posterior.mean_weights(),
+            averaged=bool(n_rows * structure.k <= _AVERAGED_UP_TO),
+            elbo=float(solution.history[-1]) if problem.whole else found.attempt.objective,
         )
 
 
@@ -115,6 +121,13 @@ class ConjugatePosterior:
     statistics: Statistics
     params: Params
     seed: int
+
+    def mean_weights(self) -> dict[str, np.ndarray]:
+        structure: Any = self.structure
+        weights = (
+            self.statistics.shares[: structure.k] * structure.n_labels + structure.weight_prior.concentration
+        )
+        return {"weights": weights / weights.sum()}
 
     def get(self) -> Draws:
         return self._draws

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from probclust import runtime
 from probclust.data.blocks import Block, Blocks, padded, round_up
 from probclust.data.context import read_table
 from probclust.data.layout import Layout, numeric_columns
@@ -22,6 +23,7 @@ Total = Callable[[Callable[[Block], Sums]], Sums]
 """Sums a function of a block over the rows that the schedule gave to this call."""
 
 _BLOCK_BYTES = 2**19  # half of a typical second-level cache
+_ACCELERATOR_BLOCK_BYTES = 2**28  # enough that launching a kernel costs little beside running it
 _LEAST_ROW_BYTES = 768  # along the rows of a block, or matrix products lose their speed
 _SMALL_CELLS = 2**14
 _NEEDS_WHOLE_ROWS = "this model needs each row whole or wholly missing"
@@ -102,7 +104,8 @@ class Structure(ABC):
         return None
 
     def blocks(self, table: Table) -> Blocks:
-        size = max(_BLOCK_BYTES // self.width(), _LEAST_ROW_BYTES) // table.buffer.dtype.itemsize
+        room = _BLOCK_BYTES if runtime.on_cpu() else _ACCELERATOR_BLOCK_BYTES
+        size = max(room // self.width(), _LEAST_ROW_BYTES) // table.buffer.dtype.itemsize
         if table.sparse and not self.differentiable:  # each block's sums have every column
             size = max(size, 2 * table.n_columns * table.n_rows // (table.values.size + 1))
         blocks = table.blocks(size)
@@ -237,6 +240,10 @@ class Model(ABC):
         ):
             if given is not None:
                 raise InputError(f"{self} does not use {name}")
+
+    def require_support(self, table: Table) -> None:
+        """Refuse rows, beyond those that it was prepared on, that it could not have produced."""
+        table.refuse_gaps(_NEEDS_WHOLE_ROWS)
 
     def start_methods(self, table: Table) -> tuple[Method, ...]:
         """Starts are shared between these. The first is a space."""

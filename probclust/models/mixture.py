@@ -107,6 +107,10 @@ class Mixture(Model):
             replace(self, family=settled if isinstance(self.family, tuple) else settled[0]), used, layout
         )
 
+    def require_support(self, table: Table) -> None:
+        if not isinstance(self.family, tuple):
+            self.family.require_support(table)
+
     def _with_covariates(self, table: Table) -> Table:
         layout = table.covariate_layout
         positions = [covariate_position(layout, name, "membership") for name in self.membership]

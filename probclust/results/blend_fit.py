@@ -14,6 +14,7 @@ from probclust.families.clusters import Clusters
 from probclust.inference.base import Outcome
 from probclust.inference.bootstrap import Resampler
 from probclust.inference.bp import BP
+from probclust.inference.online import Forgetting, Memory
 from probclust.inference.progress import Progress
 from probclust.models.base import Prepared
 from probclust.models.blend.model import BlendModel
@@ -24,7 +25,8 @@ from probclust.results import report, summary, topics
 from probclust.results.blending import Rows, summarise_draws
 from probclust.results.coupled_fit import CoupledFit, solve_coupled
 from probclust.results.diagnostics import tails_of
-from probclust.results.fit import frozen
+from probclust.results.fit import Fit, frozen
+from probclust.results.online_topics import memory_of, more_documents
 from probclust.runtime import parallel_map, scope
 
 if TYPE_CHECKING:
@@ -44,6 +46,7 @@ class BlendFit(CoupledFit):
     _score_kind = "the bound of a mixed membership model"
     _criteria = "cv", "elbo", "bic", "aic"
     _sound_criterion = "cv", "the likelihood of a mixed membership model is only a bound"
+    _additive = "log_likelihood", "n", "sizes", "_n_tokens"
     _saved = "log_likelihood", "n", "n_parameters", "sizes", "_n_tokens", "_measures", "_was_sparse"
 
     @cached_property
@@ -191,7 +194,11 @@ class BlendFit(CoupledFit):
 
     @property
     def _can_sample(self) -> bool:
-        return self._has_data and self._solution.posterior is None and bool((self._table.weights == 1).all())
+        return (
+            self._solution.source is not None
+            and self._solution.posterior is None
+            and bool((self._table.weights == 1).all())
+        )
 
     def proportions(
         self, new: Any = None, *, level: float = 0.95, seed: Any = 0, covariates: Any = None
@@ -257,6 +264,19 @@ class BlendFit(CoupledFit):
             guesses = self._clusters.expect_gaps(shares, values * np.nan, table.remarks.covariates)
         dropped = table.dropped if new is None else self._layout.others_in(new)
         return self._layout.write(np.where(np.isnan(values), guesses, values), dropped, table.index)
+
+    def _updated(self, batch: Table, forgetting: Forgetting) -> Fit:
+        if not isinstance(self._vocabulary, Text) or self.estimator in ("Gibbs", "NUTS"):
+            return super()._updated(batch, forgetting)
+        with scope():
+            outcome, past = more_documents(self, batch, forgetting)
+        fit = BlendFit(self.model, self.engine, outcome, batch, self._layout, self._settled, self._room)
+        vars(fit).update(_memories=past)
+        return fit
+
+    @cached_property
+    def _memories(self) -> tuple[Memory, ...]:
+        return (memory_of(self),)
 
     # For a report
 

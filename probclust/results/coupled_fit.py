@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from probclust.data.table import Table
+from probclust.errors import NotAvailableError
 from probclust.inference.base import Draws, Engine, Outcome, Problem
 from probclust.inference.coupled_draws import run_chains, sweeps_from
 from probclust.inference.gibbs import Gibbs
@@ -47,6 +48,8 @@ class CoupledFit(Fit):
     """With the reason."""
     _saved: ClassVar[tuple[str, ...]]
     """The members that need the data, and so are saved."""
+    _additive: ClassVar[tuple[str, ...]] = ()
+    """Those that are sums over the rows."""
     _by_row: ClassVar[str] = "responsibilities"
     """The member that is rows x k."""
     _short_chains: ClassVar[Gibbs] = Gibbs(chains=2, warmup=100, draws=400)
@@ -91,6 +94,14 @@ class CoupledFit(Fit):
         mean = np.average(self._table.of_counted(self.entropy), weights=self._table.weights)
         return float(1 - mean / np.log(self.k)) if self.k > 1 else 1.0
 
+    def _shared(self) -> "CoupledFit":
+        """With the totals of all processes, worked out while all are here to take part."""
+        if (team := self._table.remarks.team).size == 1:
+            return self
+        fit = replace(self, _solution=replace(self._solution, source=None))
+        vars(fit).update(team.sum({name: getattr(self, name) for name in self._additive}))
+        return fit
+
     @abstractmethod
     def _start_for(self, prepared: Prepared, table: Table) -> Start:
         """This fit as the `init` of another."""
@@ -106,7 +117,8 @@ class CoupledFit(Fit):
     def _chains(self) -> Draws:
         """For a fit that has no posterior: two short Gibbs chains from where it ended."""
         self._data("this", ": ask for it before saving")
-        assert self._solution.source is not None and self._solution.order is not None
+        if self._solution.source is None or self._solution.order is None:
+            raise NotAvailableError("this needs all the rows, and the fit holds only some: use VI")
         with scope(), Progress(None, "draws") as bar:
             structure, state = self._solution.source
             draws, _ = run_chains(self._short_chains, sweeps_from, structure, state, self._problem(0, bar))

@@ -1,8 +1,8 @@
 """`Fit`, the one result type: what the fits of all structures share."""
 
 from abc import abstractmethod
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -16,9 +16,11 @@ from probclust.errors import InputError, NotAvailableError
 from probclust.families.base import Family
 from probclust.families.columns import Columns
 from probclust.inference.base import Draws
+from probclust.inference.online import Forgetting
 from probclust.models.base import Model
 from probclust.results import report
 from probclust.results.diagnostics import Diagnosis, diagnose
+from probclust.results.row_files import write_rows
 from probclust.results.summary import Summarised
 from probclust.runtime import programs
 
@@ -148,6 +150,17 @@ class Fit(Summarised):
         """`label`, the responsibilities `p_0`, `p_1`, ... and `entropy`, with the input's index."""
         return report.label_frame(self.labels, self.responsibilities, self.entropy, self._table.index)
 
+    def frames(self) -> Iterator["pd.DataFrame"]:
+        """`to_frame()`, a block of rows at a time if they were read so."""
+        return iter([self.to_frame()])
+
+    def _responsibility_blocks(self) -> tuple[tuple[int, ...], Iterator[np.ndarray]]:
+        return self.responsibilities.shape, iter([self.responsibilities])
+
+    def write(self, path: Any) -> None:
+        """Write `frames()` to a Parquet file, or the responsibilities to a .npy file, a block at a time."""
+        write_rows(self, path)
+
     # The scores
 
     @property
@@ -241,9 +254,36 @@ class Fit(Summarised):
 
     # New rows
 
-    def _read(self, new: Any, covariates: Any, groups: Any = None) -> Table:
+    def update(
+        self,
+        batch: Any,
+        *,
+        forgetting: float = 1.0,
+        window: int | None = None,
+        frequencies: Any = None,
+        covariates: Any = None,
+    ) -> "Fit":
+        """A new fit that has also seen these rows, whose clusters keep their numbers.
+
+        Args:
+            forgetting: what the weight of all earlier rows is multiplied by. Below 1, the fit follows drift.
+            window: remember only this many batches, this one included.
+        """
+        forget, table = Forgetting(forgetting, window), self._read(batch, covariates, None, frequencies)
+        if not table.n_rows:
+            raise InputError("the batch has no row with values")
+        return self._updated(
+            replace(table, remarks=table.remarks._replace(preparation=self.preparation)), forget
+        )
+
+    def _updated(self, batch: Table, forgetting: Forgetting) -> "Fit":
+        raise NotAvailableError(
+            f"update is for mixtures, KMeans and LDA by EM, VI or BP, not {self.model} by {self.estimator}"
+        )
+
+    def _read(self, new: Any, covariates: Any, groups: Any = None, frequencies: Any = None) -> Table:
         programs.review()
-        table = read_new(self._layout, self._table, self._as_prepared(new), covariates, groups)
+        table = read_new(self._layout, self._table, self._as_prepared(new), covariates, groups, frequencies)
         if table.sparse and not self._settled.takes_sparse:
             raise InputError("this model needs dense data, not a sparse matrix: pass data.toarray()")
         return table

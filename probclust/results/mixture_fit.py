@@ -14,9 +14,13 @@ from probclust.errors import InputError, NotAvailableError
 from probclust.families.clusters import unseen_columns
 from probclust.inference.base import Draws, Solution
 from probclust.inference.bootstrap import bootstrap
+from probclust.inference.em import EM
+from probclust.inference.online import Forgetting, Memory, first_memory
 from probclust.inference.progress import Progress
+from probclust.inference.vi import VI
 from probclust.models.independent import MixtureStructure
-from probclust.models.kmeans import Centres
+from probclust.models.kmeans import Centres, KMeans
+from probclust.models.mixture import Mixture
 from probclust.results import report
 from probclust.results.diagnostics import interval_table, off_the_bounds, tails_of
 from probclust.results.export import to_arviz
@@ -25,6 +29,7 @@ from probclust.results.imputation import completed
 from probclust.results.outliers import outlier_scores
 from probclust.results.partitions import co_clustering, least_variation
 from probclust.results.predictor import Named, Predictor, one_draw, one_hot
+from probclust.results.resuming import resumed
 from probclust.results.segments import Segments, merge
 from probclust.results.summary import summarise
 from probclust.runtime import scope
@@ -75,14 +80,14 @@ class MixtureFit(Fit):
         if not point or not (table.gaps or table.covariates is not None):
             return {}
         with scope():
-            return self._predictor.population.undetermined(table, table.of_counted(self.responsibilities))
+            return self._predictor.population.undetermined(table, self._counted_responsibilities)
 
     @property
     def _shown(self) -> dict[str, np.ndarray]:
         """The estimate as one draw, with NaN where it is undetermined."""
         masks = self.undetermined
         estimate = self._predictor.estimate | (
-            {"weights": self.sizes / self.n} if self._solution.structure.always_hard else {}
+            {"weights": self.sizes / self.sizes.sum()} if self._solution.structure.always_hard else {}
         )
         return {
             name: (np.where(masks[name], np.nan, own) if name in masks else own)[None]
@@ -94,7 +99,7 @@ class MixtureFit(Fit):
         table = self._table
         if not self.undetermined:
             return np.zeros((self.k, table.n_columns), bool)
-        return unseen_columns(table, table.of_counted(self.responsibilities) * table.weights[:, None])
+        return unseen_columns(table, self._counted_responsibilities * table.weights[:, None])
 
     # The data
 
@@ -120,6 +125,10 @@ class MixtureFit(Fit):
         """Rows x k: the probability that each row belongs to each cluster."""
         known = one_hot(self._counted_labels, self.k) if self._solution.hard else None
         return frozen(self._predictor.for_all_rows(self._table, "responsibilities", known))
+
+    @property
+    def _counted_responsibilities(self) -> np.ndarray:
+        return self._table.of_counted(self.responsibilities)
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -155,8 +164,11 @@ class MixtureFit(Fit):
 
     @cached_property
     def _totals(self) -> Totals:
-        rows = self._predictor.scores(self._table, *Totals._fields)  # type: ignore[arg-type]
-        return Totals(*(float((values * self._table.label_weights).sum()) for values in rows))
+        return self._totals_of(self._table)
+
+    def _totals_of(self, table: Table) -> Totals:
+        rows = self._predictor.scores(table, *Totals._fields)  # type: ignore[arg-type]
+        return Totals(*(float((values * table.label_weights).sum()) for values in rows))
 
     @property
     def log_likelihood(self) -> float:
@@ -427,6 +439,29 @@ class MixtureFit(Fit):
         return outlier_scores(
             self._predictor.at(self._predictor.estimate), table, np.random.default_rng(read_seed(seed))
         )
+
+    # More rows
+
+    @cached_property
+    def _resumable(self) -> Solution:
+        return self._solution if self._has_data else resumed(self)
+
+    @property
+    def _memories(self) -> tuple[Memory, ...]:
+        return (first_memory(self._resumable, self._table)._replace(n=float(self.sizes.sum())),)
+
+    def _updated(self, batch: Table, forgetting: Forgetting) -> Fit:
+        from probclust.results.partial_fits import update  # it imports this module
+
+        solution, table = self._solution, self._table
+        ascended = isinstance(self.engine, EM) or (
+            isinstance(self.engine, VI) and not solution.structure.differentiable
+        )
+        if not (ascended and isinstance(self._settled, Mixture | KMeans)):
+            return super()._updated(batch, forgetting)
+        if table.surveyed or table.context.groups is not None:
+            raise NotAvailableError("a fit with groups or sampling_weights cannot be updated")
+        return update(self, batch, forgetting)
 
     # Display
 

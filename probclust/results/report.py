@@ -38,6 +38,14 @@ def label_frame(
     return pd.DataFrame({"label": labels, **shares, "entropy": entropy}, index)
 
 
+def frame_of(responsibilities: np.ndarray, index: Any) -> "pd.DataFrame":
+    from scipy.special import entr
+
+    return label_frame(
+        responsibilities.argmax(axis=1), responsibilities, entr(responsibilities).sum(axis=1), index
+    )
+
+
 def classification_table(table: Table, responsibilities: np.ndarray, normalize: str | None) -> "pd.DataFrame":
     import pandas as pd
 

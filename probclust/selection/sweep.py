@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from concurrent.futures import CancelledError
 from typing import Any
 
-from probclust.api import check_engine, check_model, fit_table, read_for
+from probclust.api import check_engine, check_model, fit_table
 from probclust.data.arguments import read_seed
 from probclust.data.table import Table
 from probclust.errors import InputError
@@ -14,6 +14,7 @@ from probclust.families.gaussian.codes import CODES
 from probclust.inference.base import Engine
 from probclust.inference.progress import Progress
 from probclust.models.base import Model
+from probclust.reading import read_for
 from probclust.runtime import parallel_map
 from probclust.selection.comparison import Candidate, Comparison
 from probclust.selection.criteria import Criterion
@@ -54,21 +55,20 @@ def select(
     """
     criterion, engine, seed = Criterion.read(by, folds, seed), check_engine(engine), read_seed(seed)
     tables: dict[Any, Table] = {}
+    arguments = {
+        "frequencies": frequencies,
+        "covariates": covariates,
+        "groups": groups,
+        "sampling_weights": sampling_weights,
+        "known_labels": known_labels,
+        "held_out": held_out,
+        "mask": mask,
+        "prepare": prepare,
+    }
 
     def table_for(model: Model) -> Table:
         if model.reading not in tables:
-            tables[model.reading] = read_for(
-                model,
-                data,
-                prepare,
-                frequencies=frequencies,
-                covariates=covariates,
-                groups=groups,
-                sampling_weights=sampling_weights,
-                known_labels=known_labels,
-                held_out=held_out,
-                mask=mask,
-            )
+            tables[model.reading] = read_for(model, data, engine, arguments)
         return tables[model.reading]
 
     # In one column, all but the first two covariance codes repeat those.

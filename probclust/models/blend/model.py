@@ -104,7 +104,11 @@ class BlendModel(CoupledModel):
         emission: Emission
         if isinstance(vocabulary, Sections):
             emission = self._simplices(vocabulary, table, matrix)
-            slots = round_up(room, 4) if matrix.nnz < _SMALL_ENTRIES and room <= 16 else -(-self.k // 4) * 4
+            slots = (
+                round_up(room, 4)
+                if table.remarks.team.sum(matrix.nnz) < _SMALL_ENTRIES and room <= 16
+                else -(-self.k // 4) * 4
+            )
         else:
             from probclust.models.densities import Densities  # it loads NumPyro
 

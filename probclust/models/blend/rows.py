@@ -14,6 +14,8 @@ from probclust.models import simplices
 from probclust.models.blend.passes import FIRST_NORMALISER, Factors, Tokens, count_labels
 from probclust.runtime import checkpoint, compiled, parallel_map
 
+SINGLE_UP_TO = 2**21
+"""The largest count that float32 is used for."""
 _SETTLED = 1e-5  # the change in a proportion
 _MOST_PASSES, _PASSES_AT_ONCE = 1000, 25
 _SINGLE_FROM = 2**21  # entries x clusters
@@ -23,7 +25,9 @@ def precision_for(matrix: Any, slots: int) -> Any:
     """float32 where it saves time, unless a count is so large that a small part added to it would be lost."""
     small = matrix.nnz * slots < _SINGLE_FROM
     return (
-        np.float64 if small or max(matrix.sum(axis=0).max(), matrix.sum(axis=1).max()) > 2**21 else np.float32
+        np.float64
+        if small or max(matrix.sum(axis=0).max(), matrix.sum(axis=1).max()) > SINGLE_UP_TO
+        else np.float32
     )
 
 

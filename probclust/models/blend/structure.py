@@ -1,7 +1,7 @@
 """A blend bound to a table."""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ from probclust.models import simplices
 from probclust.models.blend.emissions import Simplices
 from probclust.models.blend.passes import FIRST_NORMALISER, Factors, count_labels
 from probclust.models.blend.posterior import PROPORTIONS, BlendPosterior, stochastic_alpha
-from probclust.models.blend.rows import precision_for, row_factors, settle
+from probclust.models.blend.rows import SINGLE_UP_TO, precision_for, row_factors, settle
 from probclust.models.blend.vocabularies import Cells, Text, Vocabulary
 from probclust.models.coupled import Coupled, Estimate, Named, Rule, Smooth, Start
 from probclust.models.emissions import Emission
@@ -101,6 +101,8 @@ class Blend(Coupled):
     alpha: np.ndarray
     """The first, padded with 0."""
     learns_alpha: bool
+    earlier: np.ndarray | None = None
+    """Words x slots: the counts of rows that are no longer held."""
 
     local = PROPORTIONS
 
@@ -108,21 +110,41 @@ class Blend(Coupled):
         slots, shared = len(self.alpha), isinstance(self.emission, Simplices)
         self.densities = [] if shared else [self.emission.density]  # type: ignore[attr-defined]
         self.lengths = self.matrix.sum(axis=1)
-        self.n = float(self.weights @ self.lengths)
-        self._n_rows = float(self.weights @ (self.lengths > 0))
-        self.dtype = precision_for(self.matrix, slots) if shared and self.weights.max() < 64 else np.float64
-        self.shards = Shards(self.matrix, self.weights, slots, self.dtype, most=8 if shared else 1)
-        self.totals = jax.device_put(self.weights @ self.matrix)
-        per_cluster = 20 if shared else 600
-        self.cost = (
-            _SWEEP_OVERHEAD
-            + self.matrix.nnz * (400 + per_cluster * slots)
-            + 100 * slots * sum(self.matrix.shape)
+        self.team = team = self.table.remarks.team
+        narrow = shared and self.weights.max() < 64 and precision_for(self.matrix, slots) == np.float32
+        own = (
+            self.weights @ self.lengths,
+            self.weights @ (self.lengths > 0),
+            self.matrix.nnz,
+            self.matrix.shape[0],
         )
+        (self.n, self._n_rows, nnz, n_rows), totals, wide = team.sum(
+            (own, self.weights @ self.matrix, not narrow)
+        )
+        self.dtype = np.float64 if wide or (team.size > 1 and totals.max() > SINGLE_UP_TO) else np.float32
+        self.shards = Shards(self.matrix, self.weights, slots, self.dtype, 8 if shared else 1, team.local)
+        self.totals = jax.device_put(totals)
+        per_cluster = 20 if shared else 600
+        self.cost = _SWEEP_OVERHEAD + nnz * (400 + per_cluster * slots) + 100 * slots * (n_rows + len(totals))
 
     @cached_property
     def _base(self) -> float:
-        return float(self.weights @ self.vocabulary.base(self.table))
+        return float(self.team.sum(self.weights @ self.vocabulary.base(self.table)))
+
+    def _pooled(self, words: Sequence[Any], sums: Sequence[Any]) -> tuple[tuple[Any, ...], np.ndarray]:
+        """The shards' counts with those of all other rows, and their sums added up."""
+        if not self.team:
+            return (*words, *([] if self.earlier is None else [self.earlier.astype(self.dtype)])), np.sum(
+                sums, axis=0
+            )
+        parts = list(zip(words, sums, strict=True))
+        parts = (
+            parts
+            if len(self.team.local) > 1
+            else [(np.sum(words, axis=0, dtype=np.float64), np.sum(sums, axis=0))]
+        )
+        counts, total = self.team.total(parts)
+        return (counts.astype(self.dtype),), total
 
     @cached_property
     def floor(self) -> float:
@@ -183,7 +205,7 @@ class Blend(Coupled):
         )
         own, updates = self.emission.first(self.table, start.shares, None if learnt is None else learnt.own)
         rows = tuple(self._local(np.zeros_like(counts) if start.fresh else counts) for counts, _ in counted)
-        words = tuple(words for _, words in counted)
+        words = self._pooled([words for _, words in counted], [0.0] * len(counted))[0]
         state = State(rows, words, words[0], own, self.alpha if learnt is None else learnt.alpha)
         for _ in range(updates):
             state = state._replace(own=self._parameters(state, "omit")[1])
@@ -208,7 +230,7 @@ class Blend(Coupled):
             return *new, np.asarray(sums)
 
         rows, words, parts = zip(*parallel_map(of_shard, range(len(state.rows))), strict=True)
-        sums = np.sum(parts, axis=0)
+        words, sums = self._pooled(words, parts)
         if learning and for_alpha and not state.debiased:
             learnt = simplices.better_prior(alpha, sums[2:], sums[1], self._n_rows)
             alpha = np.clip(learnt, *_ALPHA_RANGE) * (alpha > 0)
@@ -228,7 +250,7 @@ class Blend(Coupled):
         rows = order[
             np.searchsorted(weights[order].cumsum(), (np.arange(count) + 0.5) * self._n_rows / count)
         ]
-        counts = self._row_counts(state)[rows], self._word_counts(state)[:, : self.k] * count / self._n_rows
+        counts = self._row_counts(state)[rows], self.word_counts(state)[:, : self.k] * count / self._n_rows
         posterior, inner = BlendPosterior.of(
             self.emission,
             self.matrix[rows],
@@ -258,6 +280,8 @@ class Blend(Coupled):
         self, start: Callable[[Coupled], State], rule: Rule, size: int, steps: int | None, rng: Any
     ) -> State:
         """Stochastic variational inference (Hoffman et al. 2013), from a fit to a sample of the rows."""
+        if self.team:
+            raise InputError("batch_size cannot be used with devices for this model")
         if not isinstance(self.emission, Simplices):
             raise InputError("batch_size needs a Multinomial, Categorical or Binomial family")
         filled = np.flatnonzero(self.lengths)
@@ -267,14 +291,14 @@ class Blend(Coupled):
 
         first = sample(max(size, _STARTING_ROWS))
         state = start(first)
-        counts, seen = first._word_counts(state) * (self.n / first.n), len(first.weights) / size
+        counts, seen = first.word_counts(state) * (self.n / first.n), len(first.weights) / size
         for step in range(steps or 2 * len(filled) // size):
             checkpoint()
             batch, held = sample(size), counts.astype(self.dtype)
             state = state._replace(words=(counts.astype(batch.dtype),), before=held.astype(batch.dtype))
             state = batch.sweep(batch._adopt(state, rule), rule, 0, False)[0]
             counts += (seen + step + 1) ** -_FORGETTING * (
-                batch._word_counts(state) * (self.n / batch.n) - counts
+                batch.word_counts(state) * (self.n / batch.n) - counts
             )
         return self._adopt(
             state._replace(words=(counts.astype(self.dtype),), before=counts.astype(self.dtype)), rule
@@ -282,7 +306,7 @@ class Blend(Coupled):
 
     # Results
 
-    def _word_counts(self, state: State) -> Any:
+    def word_counts(self, state: State) -> Any:
         return np.sum(state.words, axis=0, dtype=np.float64)
 
     def _row_counts(self, state: State) -> np.ndarray:
@@ -294,8 +318,8 @@ class Blend(Coupled):
 
     def estimate(self, state: State, rule: Rule) -> Estimate:
         shares = self._shares(state)
-        params = self.emission.estimate(rule.parameter, self._word_counts(state)[:, : self.k], state.own)
-        weights = np.einsum("n,nk->k", self.weights * self.lengths / self.n, shares)
+        params = self.emission.estimate(rule.parameter, self.word_counts(state)[:, : self.k], state.own)
+        weights = self.team.sum(np.einsum("n,nk->k", self.weights * self.lengths / self.n, shares))
         return Estimate(
             weights, params | {"alpha": state.alpha[: self.k]}, shares, self.emission.constants(state.own)
         )
@@ -310,7 +334,7 @@ class Blend(Coupled):
         return {"weights": draws["weights"], **self.emission.report(own), PROPORTIONS: draws[PROPORTIONS]}
 
     def _posterior(self, state: State, dtype: Any, drawn: bool) -> tuple[BlendPosterior, Any]:
-        counts = self._row_counts(state), self._word_counts(state)[:, : self.k]
+        counts = self._row_counts(state), self.word_counts(state)[:, : self.k]
         return BlendPosterior.of(
             self.emission, self.matrix, self.weights, state.alpha[: self.k], counts, state.own, dtype, drawn
         )

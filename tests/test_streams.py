@@ -1,0 +1,222 @@
+"""Data that is read in blocks gives the fit that it gives in memory."""
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pyarrow.dataset as ds
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from support import customers, from_gallery, planted, run_python, same_partition
+
+import probclust as pc
+from probclust import runtime
+from probclust.data import streams
+from probclust.geometry import census
+
+X, TRUTH = planted(1000, 3, 3, spread=1.5)
+FRAME = pd.DataFrame(X, columns=list("abc"))
+START = np.where(np.arange(1000) % 4, TRUTH, np.arange(1000) % 3)
+PLAIN = pc.EM(tol=0, max_iter=6)
+
+
+@pytest.fixture(autouse=True)
+def small_samples(monkeypatch):
+    """Or the sample would be all of these rows."""
+    monkeypatch.setattr(census, "_SAMPLE_ROWS", (64, 64))
+
+
+def in_files(folder, frame=FRAME):
+    for number, rows in enumerate([slice(130), slice(130, 777), slice(777, None)]):
+        frame.iloc[rows].reset_index(drop=True).to_parquet(folder / f"part{number}.parquet")
+    return folder
+
+
+def mapped(folder):
+    np.save(folder / "x.npy", X)
+    return np.load(folder / "x.npy", mmap_mode="r")
+
+
+SOURCES = {
+    "memory map": mapped,
+    "npy": lambda folder: mapped(folder).filename,
+    "folder": in_files,
+    "files": lambda folder: sorted(in_files(folder).iterdir()),
+    "dataset": lambda folder: ds.dataset(in_files(folder)),
+    "dask": lambda folder: da.from_array(X, (300, 2)),
+    "list": lambda folder: [FRAME[:7], FRAME[7:7], FRAME[7:][["c", "a", "b"]]],
+    "function": lambda folder: lambda: (X[first : first + 99] for first in range(0, 1000, 99)),
+}
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_every_source_gives_the_same_run(source, tmp_path):
+    expected = pc.fit(pc.GMM(3), X, PLAIN, init=START)
+    fit = pc.fit(pc.GMM(3), pc.Stream(SOURCES[source](tmp_path), rows=256), PLAIN, init=START)
+    assert_allclose(fit.history, expected.history, rtol=1e-12)
+    assert_allclose([fit.bic, fit.icl], [expected.bic, expected.icl], rtol=1e-12)
+    assert_allclose(fit.responsibilities, expected.responsibilities, atol=1e-10)
+    assert fit.to_frame().index.tolist() == list(range(1000))
+
+
+@pytest.mark.parametrize(
+    ("model", "engine", "data"),
+    [
+        (pc.KMeans(3), None, X),
+        (pc.Mixture(pc.Poisson(), 3), None, np.random.default_rng(0).poisson(np.exp(X / 2))),
+        (pc.GMM(3, "diag"), pc.VI(), X),
+        (
+            pc.Mixture(pc.Multinomial(), 3),
+            None,
+            sparse.csr_array(np.random.default_rng(0).poisson(np.exp(X / 2))),
+        ),
+        (
+            pc.Mixture(from_gallery("models", "zero_inflated").ZeroInflated(), 2),
+            None,
+            np.random.default_rng(0).poisson(2 + 4 * (TRUTH > 0)) * (X[:, 0] < 2),
+        ),
+    ],
+    ids=["k-means", "counts", "VI", "sparse", "custom"],
+)
+@pytest.mark.sampled(2)
+def test_defaults_reach_the_same_maximum(model, engine, data):
+    expected, fit = (pc.fit(model, own, engine) for own in (data, pc.Stream(data, rows=256)))
+    # A default prior follows the sample's scales.
+    assert_allclose(fit.history[-1], expected.history[-1], rtol=1e-3 if engine else 1e-7)
+    assert pc.metrics.ari(expected.labels, fit.labels) > 0.98
+
+
+def test_rare_levels_gaps_and_frequencies(tmp_path):
+    frame = customers(1000)[0].reset_index(drop=True).drop(columns="email")
+    frame.loc[990, ["plan", "country"]] = "legacy", "BE"
+    frame.loc[300:600, ["spend", "plan", "age", "rating"]] = np.nan
+    counts = np.where(np.arange(1000) // 256 == 2, 0, 1 + np.arange(1000) % 2)
+    model = pc.Mixture(pc.Auto(covariance="diag"), 2)
+    expected = pc.fit(model, frame, PLAIN, init=START % 2, frequencies=counts)
+    fit = pc.fit(
+        model, pc.Stream(in_files(tmp_path, frame), rows=256), PLAIN, init=START % 2, frequencies=counts
+    )
+    assert (fit.levels, fit.set_aside.keys(), fit.n) == (
+        expected.levels,
+        expected.set_aside.keys(),
+        expected.n,
+    )
+    assert_allclose(fit.log_likelihood, expected.log_likelihood, rtol=1e-11)
+    assert_array_equal(fit.labels, expected.labels)
+
+
+def test_a_small_far_cluster_is_found_and_a_start_may_be_a_fit_or_centres():
+    x = np.vstack([planted(6000, 3, 2, spread=9)[0], X[:6] + 200])
+    fit = pc.fit(pc.KMeans(3), pc.Stream(x, rows=256))
+    assert fit.sizes[2] == 6
+    for init in (fit, fit.params["mean"] + 0.5):
+        assert pc.fit(pc.KMeans(3), pc.Stream(x, rows=256), init=init).inertia == pytest.approx(fit.inertia)
+
+
+def test_rows_are_written_in_blocks_and_the_model_is_saved(tmp_path):
+    (folder := tmp_path / "data").mkdir()
+    fit = pc.select(pc.GMM, pc.Stream(in_files(folder), ["a", "b", "c"], 256), k=[1, 3]).best
+    assert [len(frame) for frame in fit.frames()] == [256, 256, 256, 232]
+    fit.write(tmp_path / "rows.npy")
+    fit.write(tmp_path / "rows.parquet")
+    assert_allclose(np.load(tmp_path / "rows.npy"), fit.predict_proba(FRAME), atol=1e-12)
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "rows.parquet"), fit.to_frame())
+    with pytest.raises(pc.InputError, match="where the data is read from"):
+        fit.write(folder / "part0.parquet")
+    with pytest.raises(pc.InputError, match="read them in blocks"):
+        fit.intervals()
+    fit.save(tmp_path / "fit")
+    loaded = pc.load(tmp_path / "fit")
+    assert loaded.summary() == fit.summary()
+    assert_array_equal(loaded.predict(FRAME), fit.labels)
+    with pytest.raises(pc.InputError, match="not saved"):
+        loaded.to_frame()
+
+
+def test_a_lazy_array_is_streamed_only_if_it_is_large_and_the_fit_allows(tmp_path, monkeypatch):
+    x = mapped(tmp_path)
+    monkeypatch.setattr(streams, "_BLOCK_CELLS", 1024)
+    assert len(list(pc.fit(pc.KMeans(3), x).frames())) == 1
+    monkeypatch.setattr(streams, "LAZY_BYTES", x.nbytes)
+    assert len(list(pc.fit(pc.KMeans(3), x).frames())) == 4
+    assert len(list(pc.fit(pc.KMeans(3), x, sampling_weights=1 + TRUTH).frames())) == 1
+
+
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[:-900])
+    return path
+
+
+def shrinking():
+    lengths = iter([1000] * 2 + [900] * 99)
+    return lambda: [X[: next(lengths)]]
+
+
+def with_cell(value):
+    return np.where((np.arange(1000) == 700)[:, None] & (np.arange(3) == 1), value, X)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (lambda folder: cut_short(in_files(folder) / "part1.parquet").parent, "part1.parquet is cut short"),
+        (lambda folder: cut_short(mapped(folder).filename), "x.npy is cut short"),
+        (lambda folder: (x := mapped(folder), cut_short(x.filename))[0], "x.npy is cut short"),
+        (lambda folder: [X, X[:, :2]], "change midway: block 1 has 2, and block 0 has 3"),
+        (lambda folder: [FRAME, FRAME.rename(columns={"b": "B"})], "block 1 lacks column 'b'"),
+        (lambda folder: [FRAME, FRAME.assign(d=1)], "block 1 has column 'd'"),
+        (lambda folder: [FRAME, FRAME.assign(b="x")], "block 1 has text in column 'b'"),
+        (lambda folder: with_cell(np.inf), "row 700, column 1 is inf"),
+        (lambda folder: with_cell(np.nan), "row 700, column 1 is missing"),
+        (lambda folder: shrinking(), "1,000 rows in the first pass, and has 900"),
+        (lambda folder: iter([X]), "only once"),
+        (lambda folder: folder, "holds no Parquet"),
+        (lambda folder: [X[:0]], "no rows"),
+    ],
+)
+def test_refusals(source, message, tmp_path):
+    with pytest.raises(pc.InputError, match=message):
+        pc.fit(pc.KMeans(3), pc.Stream(source(tmp_path), rows=256))
+
+
+def test_what_needs_all_rows_says_so_unless_they_are_one_block(tmp_path):
+    with pytest.raises(pc.InputError, match="Gibbs needs all the rows in memory"):
+        pc.fit(pc.GMM(2), pc.Stream(X, rows=256), pc.Gibbs())
+    model = pc.classical.Hierarchical(3)
+    assert_array_equal(pc.fit(model, str(in_files(tmp_path))).labels, pc.fit(model, X).labels)
+
+
+def test_the_schedule_of_an_accelerator_gives_the_same_fit(monkeypatch):
+    x = planted(20_000, 3, 3)[0]
+    expected = pc.fit(pc.KMeans(3), x)
+    monkeypatch.setattr(runtime, "on_cpu", lambda: False)
+    runtime.programs.forget()
+    fit = pc.fit(pc.KMeans(3), x)
+    runtime.programs.forget()
+    assert fit.inertia == pytest.approx(expected.inertia, rel=1e-12)
+    assert same_partition(fit.labels, expected.labels)
+
+
+@pytest.mark.slow
+def test_a_hundred_million_rows_on_disk_take_under_two_gigabytes(tmp_path):
+    rng, path = np.random.default_rng(0), tmp_path / "x.npy"
+    x, centres = np.lib.format.open_memmap(path, "w+", np.float32, (10**8, 8)), rng.normal(0, 4, (8, 8))
+    for part in np.split(x, 100):
+        part[:] = rng.standard_normal(part.shape, np.float32) + centres[rng.integers(8, size=len(part))]
+    x.flush()
+    printed = run_python(
+        f"""
+        import threading, time, probclust as pc
+        sizes = []
+        def watch():
+            while not time.sleep(0.02):
+                sizes.append(int(open("/proc/self/status").read().split("RssAnon:")[1].split()[0]))
+        threading.Thread(target=watch, daemon=True).start()
+        fit = pc.fit(pc.GMM(8), {str(path)!r})
+        print(fit.log_likelihood / fit.n, max(sizes) * 1024)
+        """,
+        timeout=1200,
+    )
+    per_row, peak = map(float, printed.split())
+    assert per_row == pytest.approx(-4 * np.log(2 * np.pi * np.e) - np.log(8), abs=0.01)
+    assert peak < 2e9
