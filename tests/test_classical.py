@@ -151,7 +151,8 @@ def test_two_moons(prepare):
 
 def test_optics_and_hdbscan_are_scikit_learns():
     x = planted(300, 2, 4, spread=7)[0]
-    fit, other = pc.fit(cl.OPTICS(8), x), cluster.OPTICS(min_samples=8, min_cluster_size=15).fit(x)
+    fit = pc.fit(cl.OPTICS(8, xi=0.05, min_cluster_size=15), x)
+    other = cluster.OPTICS(min_samples=8, min_cluster_size=15).fit(x)
     assert_array_equal(fit.ordering, other.ordering_)
     assert_allclose(fit.reachability, other.reachability_)
     assert same_partition(fit.labels, other.labels_)
@@ -317,6 +318,14 @@ def test_a_square_that_cannot_fit_is_refused(model, instead):
         (lambda: cl.Hierarchical(2, "median"), "linkage must be"),
         (lambda: cl.Hierarchical(2, height=1), "not both"),
         (lambda: cl.Spectral(2, 10, sigma=1), "more than one graph"),
+        (lambda: cl.OPTICS(xi=0.1, eps=1), "not both"),
+        (lambda: pc.fit(cl.DBSCAN(), blobs() * 1e-200), "too small to square"),
+        (lambda: pc.fit(cl.FuzzyCMeans(2), blobs() * 1e-200), "too small to square"),
+        (lambda: pc.fit(cl.Spectral(2), np.ones(50)), "2 distinct rows"),
+        (lambda: pc.stability(cl.DBSCAN(1e-4), blobs()), "only noise"),
+        (lambda: pc.plot.proportions(pc.fit(cl.DBSCAN(1e-4), blobs())), "every row is noise"),
+        (lambda: pc.ppc(pc.fit(cl.DBSCAN(), blobs())), "use pc.stability"),
+        (lambda: pc.elbow(cl.Hierarchical, blobs(), by="distance"), "is for KMedoids"),
         (lambda: cl.FuzzyCMeans(2, 1), "above 1"),
         (lambda: cl.SOM((1, 2, 3)), "shape"),
         (lambda: pc.fit(cl.KMedoids(3), [1, 1, 2, 2]), "distinct rows, 2"),
@@ -334,6 +343,85 @@ def test_a_square_that_cannot_fit_is_refused(model, instead):
 def test_refusals(call, message):
     with pytest.raises(pc.InputError, match=message):
         call()
+
+
+def test_defaults_find_many_clusters_and_in_many_columns():
+    x, truth = datasets.make_blobs(750, 10, centers=25, cluster_std=0.5, random_state=1)
+    for model in (cl.OPTICS(), cl.Spectral(), cl.Hierarchical()):
+        assert ari(truth, pc.fit(model, x).labels) > 0.99
+    wine = scale(datasets.load_wine().data)
+    assert pc.fit(cl.Hierarchical(linkage="average"), wine).k < 15
+    assert pc.fit(cl.Hierarchical(), reference_case("ruspini_euclidean")[0]).k == 4
+
+
+def test_optics_takes_whole_valleys_of_any_depth():
+    x = np.vstack([blobs(), blobs() / 20 + 20, [[1e9, 1e9]]])
+    assert same_partition(pc.fit(cl.OPTICS(), x).labels, [*TRUTH, *TRUTH + 2, -1])
+    assert pc.fit(cl.OPTICS(), np.ones((9, 2))).labels.tolist() == [0] * 9
+
+
+def test_spectral_on_copies_few_rows_and_one_column():
+    assert same_partition(pc.fit(cl.Spectral(2), np.repeat(blobs(), 12, axis=0)).labels, np.repeat(TRUTH, 12))
+    assert same_partition(pc.fit(cl.Spectral(), blobs().round()).labels, TRUTH)
+    assert same_partition(pc.fit(cl.Spectral(2), [1, 10, 2, 11, 3, 12]).labels, [0, 1] * 3)
+    assert ari(TRUTH, pc.fit(cl.Spectral(2, graph="gaussian"), blobs()[:, 0]).labels) > 0.95
+
+
+@pytest.mark.parametrize("middle", [0, 4, 8])
+def test_a_row_between_two_medoids_is_predicted_as_it_was_labelled(middle):
+    x = np.insert([0.0, 0, 0, 2, 2, 2, 2, 2], middle, 1)
+    for seed in range(4):
+        fit = pc.fit(cl.KMedoids(2), x, seed=seed)
+        assert_array_equal(fit.predict(x), fit.labels)
+
+
+def test_restarts_reach_the_best_optimum():
+    iris = datasets.load_iris().data
+    losses = [pc.fit(cl.Archetypes(6), iris, seed=seed).residual_ss for seed in (0, 2)]
+    assert max(losses) < 1.005 * min(losses)
+    x = planted(900, 4, 12)[0]
+    best = min(pc.fit(cl.KMedoids(3), x, seed=seed).total_distance for seed in range(3))
+    assert pc.fit(cl.KMedoids(3, restarts=10), x).total_distance <= best + 1e-8
+
+
+def test_resampling_gives_a_density_method_no_copies():
+    assert pc.confidence(pc.fit(cl.HDBSCAN(), blobs()), 6).mean() > 0.95
+    assert pc.stability(cl.HDBSCAN(), blobs(), replicates=6).stable
+
+
+def test_choosing_k_from_distances_alone():
+    given = {"data": pdist(blobs()[::3]), "k": range(1, 5), "metric": "precomputed"}
+    elbow = pc.elbow(cl.KMedoids, **given)
+    assert (elbow.k, elbow.by) == (2, "distance")
+    assert elbow.table["distance"][0] == pytest.approx(squareform(given["data"]).sum(axis=1).min())
+    assert pc.plot.elbow(elbow, ax=Figure().subplots()).get_yscale() == "log"
+    assert pc.stability(cl.Hierarchical, replicates=6, **given).k == 2
+    for call in (
+        lambda: pc.elbow(cl.Hierarchical, **given),
+        lambda: pc.gap(cl.KMedoids, **given),
+        lambda: pc.metrics.within_ss(squareform(given["data"]), elbow.best),
+    ):
+        with pytest.raises(pc.InputError, match="needs coordinates"):
+            call()
+
+
+def test_a_row_with_no_values_has_no_silhouette():
+    x = np.vstack([blobs(), [[np.nan] * 2]])
+    fit = pc.fit(cl.KMedoids(2, metric="nan_euclidean"), x)
+    assert_allclose(pc.metrics.silhouette(x, fit), [*pc.metrics.silhouette(blobs(), TRUTH), np.nan])
+
+
+def test_a_far_outlier_runs_off_the_plots():
+    x = np.vstack([blobs(), [[1e9, 1e9]]])
+    for plot, model in ((pc.plot.k_distance, cl.DBSCAN()), (pc.plot.reachability, cl.OPTICS())):
+        assert plot(pc.fit(model, x), ax=Figure().subplots()).get_ylim()[1] < 10
+
+
+def test_named_columns_of_a_prepared_fit_are_drawn_as_given():
+    frame = pd.DataFrame(blobs(), columns=["a", "b"])
+    fit = pc.fit(cl.KMedoids(2), frame, prepare=pc.Prepare("standard", 1))
+    ax = pc.plot.clusters(fit, frame, columns=["a", "b"], ax=Figure().subplots())
+    assert_allclose(np.sort(ax.collections[0].get_offsets(), axis=0), np.sort(frame, axis=0))
 
 
 def test_plots_show_the_fits_own_numbers():

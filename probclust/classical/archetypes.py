@@ -26,6 +26,7 @@ Corners = Float[np.ndarray, "k d"]
 
 _BLOCK = 256
 _SEARCH_ROWS = 1024
+_FEW_ROWS = 500  # up to here, poor optima are common and starts are cheap
 _SEARCH_TOLERANCE = 1e-3
 _EXACT_STEPS = 2000
 _SETTLED = 1e-9  # a gradient, as a share of the archetypes' squared spread
@@ -65,19 +66,20 @@ class Archetypes(Method):
     """`k` extreme points, each a blend of rows, whose own blends come nearest to the rows.
 
     Args:
+        restarts: by default 4, or twice `k` if that is more and there are at most 500 rows.
         tol: stop when ten iterations lower the residual sum of squares by less than this share of it.
     """
 
     k: int = field()
     _: KW_ONLY
-    restarts: int = 4
+    restarts: int | None = None
     tol: float = 1e-5
     max_iter: int = 1000
 
     fit_type = ArchetypeFit
 
     def __post_init__(self) -> None:
-        for name in ("k", "restarts", "max_iter"):
+        for name in ("k", "max_iter", *["restarts"] * (self.restarts is not None)):
             object.__setattr__(self, name, whole_number(name, getattr(self, name)))
         non_negative("tol", self.tol)
 
@@ -87,7 +89,8 @@ class Archetypes(Method):
         mean, size = column_means(table), max(_SEARCH_ROWS, 32 * self.k)
         rows = _Rows(table, mean)
         few = _Rows(coreset(table, size, rng), mean) if table.n_rows > 2 * size else rows
-        starts = [_far_apart(few.points, self.k, rng, greedy=not run) for run in range(self.restarts)]
+        count = self.restarts or max(4, 2 * self.k * (table.n_rows <= _FEW_ROWS))
+        starts = [_far_apart(few.points, self.k, rng, greedy=not run) for run in range(count)]
         tolerance = max(self.tol, _SEARCH_TOLERANCE)
         best, counts = best_of([_descend(few, start, tolerance, self.max_iter, bar) for start in starts])
         run = _descend(rows, best.corners, self.tol, self.max_iter, bar)

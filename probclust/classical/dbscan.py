@@ -68,6 +68,10 @@ class DBSCAN(DistanceMethod):
         if self.eps is not None:
             positive("eps", self.eps)
 
+    @property
+    def bears_copies(self) -> bool:
+        return self.eps is not None  # at a given radius, fewer rows would do more harm than copies
+
     def cluster(self, cloud: Cloud, problem: Problem) -> Found:
         weights = problem.table.weights
         eps = self.eps or KDistance.of(cloud, weights, self.min_samples).eps

@@ -63,6 +63,10 @@ class HDBSCAN(DistanceMethod):
     def neighbours(self) -> int:
         return self.min_cluster_size if self.min_samples is None else self.min_samples
 
+    @property
+    def bears_copies(self) -> bool:
+        return False
+
     def cluster(self, cloud: Cloud, problem: Problem) -> Found:
         from sklearn import cluster
 

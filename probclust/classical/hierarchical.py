@@ -22,7 +22,7 @@ _FEW_COLUMNS = 8  # up to here, it is faster without them too
 class Hierarchical(TreeMethod):
     """Merges the two nearest clusters until one is left, and cuts the tree into `k` or at a `height`.
 
-    With neither, it cuts at the widest gap between merges.
+    With neither, it cuts where the heights of the last √n merges rise by the largest factor.
 
     Args:
         linkage: "single", "complete", "average" or "ward".

@@ -11,7 +11,7 @@ from probclust.classical.method import DistanceMethod, Found, best_of
 from probclust.data.arguments import whole_number
 from probclust.data.table import Table
 from probclust.errors import InputError
-from probclust.geometry.clouds import Cloud, Rows
+from probclust.geometry.clouds import SLACK, Cloud, Rows
 from probclust.inference.base import Problem
 from probclust.inference.progress import Progress
 from probclust.memory import require_memory
@@ -38,7 +38,7 @@ class MedoidFit(ClassicalFit):
             medoids = Cloud(measure.kernel, np.zeros((self.k, 0)), self.medoids)
         else:
             medoids = Cloud.of(measure, self._table.of_rows(self.params["medoid"], None))
-        return medoids.nearest(1, measure.points(table))[1][:, 0]
+        return _nearest_medoids(medoids, self.medoids, measure.points(table))
 
     def _remarks(self) -> list[str]:
         return [f"total distance {self.total_distance:.7g}"]
@@ -50,7 +50,8 @@ class KMedoids(DistanceMethod):
     """`k` of the rows that minimise the summed distance from each row to the nearest of them.
 
     Args:
-        restarts: the starts. On more than 400 rows they run on a sample, and only the best goes on.
+        restarts: the starts. By default there are 2 to 20, and on more than 800 rows they run on a sample,
+            from which only the best goes on.
         max_rows: with more, the search is on a sample of this size, and only some swaps are tried on all.
     """
 
@@ -85,9 +86,8 @@ class KMedoids(DistanceMethod):
             best, medoids = _polished(cloud, weights, medoids, rng, problem.progress)
         params = {} if cloud.columns is not None else {"medoid": np.array(table.values[medoids], np.float64)}
         params["row"] = table.input_rows[medoids]
-        return Found(
-            best.labels, self.k, params, {"total_distance": best.loss}, history=best.history, **counts
-        )
+        labels = _nearest_medoids(cloud.take(medoids), medoids, cloud.points)
+        return Found(labels, self.k, params, {"total_distance": best.loss}, history=best.history, **counts)
 
     def _sample(self, cloud: Cloud, weights: np.ndarray, size: int, rng: Any) -> tuple[Rows, np.ndarray]:
         """Weighted rows. Remote ones are drawn more often, or small clusters would be lost."""
@@ -105,16 +105,30 @@ class KMedoids(DistanceMethod):
     ) -> tuple["Run", dict[str, Any]]:
         matrix, size = cloud.matrix(), max(_SEARCH_ROWS, 8 * self.k)
         rows, shares, few = np.arange(len(cloud)), weights, matrix
-        if len(cloud) > 2 * size:
+        if len(cloud) > 2 * size and self.restarts is None:
             rows, shares = self._sample(Cloud(cloud.kernel, matrix, rows), weights, size, rng)
             few = matrix[np.ix_(rows, rows)]
         count = self.restarts or int(np.clip(1e7 / (self.k * len(few) ** 2), 2, 20))
         starts = [
-            _seeds(few.__getitem__, shares, self.k, rng, trials=1 if run else len(few))[0]
+            _seeds(
+                few.__getitem__, shares, self.k, rng, trials=1 if run or len(few) > 2 * size else len(few)
+            )[0]
             for run in range(count)
         ]
         best, counts = best_of([swap(few, shares, start, bar) for start in starts])
         return best if few is matrix else swap(matrix, weights, rows[best.medoids], bar), counts
+
+
+def _nearest_medoids(medoids: Cloud, rows: Rows, points: np.ndarray) -> Rows:
+    """Of equally near ones, the first in the data: their numbers as clusters come later."""
+    order = np.argsort(rows)
+    distances_to = medoids.take(order).to
+
+    def nearest(part: slice) -> Rows:
+        distances = distances_to(points[part])
+        return (distances <= distances.min(axis=1, keepdims=True) * SLACK).argmax(axis=1)
+
+    return order[np.concatenate([nearest(part) for part in medoids.strips(len(points))])]
 
 
 def _seeds(
@@ -143,7 +157,6 @@ def _seeds(
 
 class Run(NamedTuple):
     medoids: Rows
-    labels: Rows
     history: list[float]
 
     @property
@@ -199,7 +212,7 @@ def swap(
             totals = state.totals_after(distances.take(hopeful, axis=1))
         turn += 1
         bar.advance()
-    return Run(medoids, state.labels, history)
+    return Run(medoids, history)
 
 
 def _polished(cloud: Cloud, weights: np.ndarray, medoids: Rows, rng: Any, bar: Progress) -> tuple[Run, Rows]:

@@ -10,7 +10,7 @@ import numpy as np
 from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.geometry.clouds import Cloud, require_distance_matrix, square
-from probclust.geometry.distances import Distance, Measure
+from probclust.geometry.distances import Distance, Measure, require_squarable
 from probclust.inference.base import Problem
 from probclust.memory import require_memory
 from probclust.models.base import Model, Prepared
@@ -64,6 +64,11 @@ class Method(Model):
     fit_type: ClassVar[type["ClassicalFit"]]
     takes_init: ClassVar[bool] = False
 
+    @property
+    def bears_copies(self) -> bool:
+        """Whether the bootstrap is fair to it, or it takes a row's copies for a dense place."""
+        return True
+
     def __repr__(self) -> str:
         given = [
             ("" if one.name == "k" else f"{one.name}=") + repr(value)
@@ -75,6 +80,10 @@ class Method(Model):
     @property
     def most_clusters(self) -> int:
         return getattr(self, "k", None) or 1
+
+    def prepare(self, table: Table) -> Prepared:
+        require_squarable(table)
+        return super().prepare(table)
 
     def bind(self, table: Table, need: Any, room: int) -> Any:
         raise InputError(f"{self} has no likelihood for an engine to work on")

@@ -1,7 +1,7 @@
 """OPTICS (Ankerst et al. 1999)."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -47,15 +47,17 @@ class OPTICSFit(ClassicalFit):
 class OPTICS(DistanceMethod):
     """Walks from dense regions outwards, and takes the valleys of the reachability as clusters.
 
+    By default they are the valleys that last longest as the level falls, as for `HDBSCAN`.
+
     Args:
         min_samples: as for `DBSCAN`.
-        xi: a valley's walls fall and rise by at least this share at each step.
-        min_cluster_size: by default `min_samples`, or a twentieth of the rows if that is more.
-        eps: cut the reachability at this level, in place of finding valleys.
+        xi: or take the innermost valleys whose walls fall and rise by this share at each step.
+        min_cluster_size: by default `min_samples`, or the square root of the rows if that is more.
+        eps: or cut the reachability at this level.
     """
 
     min_samples: int = 5
-    xi: float = field(default=0.05, kw_only=True)
+    xi: float | None = field(default=None, kw_only=True)
     min_cluster_size: int | None = field(default=None, kw_only=True)
     eps: float | None = field(default=None, kw_only=True)
     metric: Any = field(default="euclidean", kw_only=True)
@@ -65,12 +67,18 @@ class OPTICS(DistanceMethod):
     def __post_init__(self) -> None:
         super().__post_init__()
         whole_number("min_samples", self.min_samples, least=2)
-        if positive("xi", self.xi) >= 1:
+        if self.xi is not None and self.eps is not None:
+            raise InputError("the reachability is cut by xi or by eps, not both")
+        if self.xi is not None and positive("xi", self.xi) >= 1:
             raise InputError(f"xi must be below 1, not {self.xi!r}")
         if self.min_cluster_size is not None:
             whole_number("min_cluster_size", self.min_cluster_size, least=2)
         if self.eps is not None:
             positive("eps", self.eps)
+
+    @property
+    def bears_copies(self) -> bool:
+        return self.eps is not None
 
     def cluster(self, cloud: Cloud, problem: Problem) -> Found:
         cloud, rows, firsts = with_repeats(cloud, problem)
@@ -78,10 +86,13 @@ class OPTICS(DistanceMethod):
             raise InputError(f"min_samples is {self.min_samples}, but there are only {n} observations")
         radii = core_distances(cloud, np.ones(n), self.min_samples)
         reach, before, ordering = _walk(cloud, radii, problem)
+        least = min(self.min_cluster_size or max(self.min_samples, int(n**0.5)), n)
         if self.eps is not None:
             far = reach[ordering] > self.eps * SLACK
             starts = far & (radii[ordering] <= self.eps * SLACK)
             labels = np.where(far & ~starts, NOISE, np.cumsum(starts) - 1)[np.argsort(ordering)]
+        elif self.xi is None:
+            labels = _lasting_valleys(reach[ordering][1:], least)[np.argsort(ordering)]
         else:
             from sklearn.cluster import cluster_optics_xi
 
@@ -91,7 +102,7 @@ class OPTICS(DistanceMethod):
                     predecessor=before,
                     ordering=ordering,
                     min_samples=self.min_samples,
-                    min_cluster_size=min(self.min_cluster_size or max(self.min_samples, n // 20), n),
+                    min_cluster_size=least,
                     xi=self.xi,
                 )[0]
         facts = {
@@ -100,6 +111,41 @@ class OPTICS(DistanceMethod):
             "ordering": rows[ordering[np.isin(ordering, firsts)]],
         }
         return Found(*numbered(labels[firsts]), facts=facts)
+
+
+class _Valley(NamedTuple):
+    start: int
+    stop: int
+    mass: float
+    """The sum over its rows of the density at which each leaves it, or it divides."""
+    inner: list[slice]
+    """The best choice of the valleys within it."""
+    inner_excess: float
+
+
+def _lasting_valleys(walls: np.ndarray, least: int) -> np.ndarray:
+    """Labels along the walk, by excess of mass (Campello et al. 2013). A wall parts a row from the next."""
+    n, floor = len(walls) + 1, walls.min(where=walls > 0, initial=np.inf) / 2
+    densities = (1 / np.maximum(walls, floor)).tolist()
+    # Each valley is filed under its first and its last row.
+    valleys = [_Valley(row, row + 1, 0.0, [], 0.0) for row in range(n)]
+    for wall in np.argsort(walls, kind="stable").tolist():
+        left, right, density = valleys[wall], valleys[wall + 1], densities[wall]
+        large = [own for own in (left, right) if own.stop - own.start >= least]
+        excesses = [own.mass - density * (own.stop - own.start) for own in large]
+        mass, inner, inner_excess = density * (right.stop - left.start), [], 0.0
+        for own, excess in zip(large, excesses, strict=True):
+            if len(large) == 1:
+                mass, inner, inner_excess = mass + excess, own.inner, own.inner_excess
+            else:
+                inner += [slice(own.start, own.stop)] if excess >= own.inner_excess else own.inner
+                inner_excess += max(excess, own.inner_excess)
+        joined = _Valley(left.start, right.stop, mass, inner, inner_excess)
+        valleys[joined.start] = valleys[joined.stop - 1] = joined
+    labels = np.full(n, NOISE)
+    for number, rows in enumerate(valleys[0].inner or [slice(n)]):
+        labels[rows] = number
+    return labels
 
 
 @compiled()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from probclust.classical.fit import ClassicalFit, fact
-from probclust.classical.method import NOISE, DistanceMethod, Found, numbered, with_repeats
+from probclust.classical.method import NOISE, DistanceMethod, Found, numbered, row_keys
 from probclust.data.arguments import positive, whole_number
 from probclust.data.graphs import read_network
 from probclust.data.layout import Layout
@@ -48,13 +48,16 @@ class SpectralFit(ClassicalFit):
 class Spectral(DistanceMethod):
     """k-means on the lowest eigenvectors of a graph's Laplacian.
 
+    Equal rows are one node, and a link's weight is multiplied by the counts at both its ends.
+
     Args:
-        k: by default the one after which the eigenvalues rise by the largest factor, from 2 to 20.
+        k: by default the one after which the eigenvalues rise by the largest factor, from 2 to 20; or
+            the number of the graph's pieces, if that is more.
         neighbors: link each row with this many, itself included. A link that goes one way weighs half.
         sigma: or link all rows, with the weight exp(-distance² / 2 sigma²).
         eps: or link those within this distance.
-        graph: "neighbors" (10 by default), "gaussian" or "epsilon", with a scale from the data unless one is
-            given; or "precomputed", if the data is a graph as for `SBM`.
+        graph: "neighbors" (10 by default, or fewer in small data), "gaussian" or "epsilon", with a scale from
+            the data unless one is given; or "precomputed", if the data is a graph as for `SBM`.
         laplacian: "random_walk" (Shi and Malik), "symmetric" (Ng, Jordan and Weiss) or "unnormalised".
     """
 
@@ -108,32 +111,43 @@ class Spectral(DistanceMethod):
         if not self.reading:
             return super().solve(problem)
         links = problem.table.values
-        return self._divide((links + links.T) / 2, problem).by_size(problem.table.weights)
+        weights = np.array(problem.table.weights)
+        return self._divide((links + links.T) / 2, weights, problem).by_size(weights)
 
     def cluster(self, cloud: Cloud, problem: Problem) -> Found:
-        copies, _, firsts = with_repeats(cloud, problem)
-        found = self._divide(links := self._links(copies), problem)
-        labels = found.labels[firsts]
+        from scipy.sparse import diags_array
+
+        firsts, nodes = _distinct(cloud)
+        if len(firsts) < max(self.k or 0, 2):
+            raise InputError(f"{self} needs {max(self.k or 0, 2)} distinct rows, but there are {len(firsts)}")
+        cloud, counts = cloud.take(firsts), np.bincount(nodes, problem.table.weights)
+        links = self._links(cloud)
+        if (counts != 1).any():
+            links = diags_array(counts) @ links @ diags_array(counts)
+        found = self._divide(links, counts, problem)
+        labels = found.labels
         # Where the graph has more pieces than k, the spare ones join the nearest cluster.
-        pieces = components_of(links)[firsts]
-        if (spare := (labels == NOISE) & (links.sum(axis=1)[firsts] > 0)).any():
+        if (spare := (labels == NOISE) & ((links.sum(axis=1) > 0) | (counts > 1))).any():
+            pieces = components_of(links)
             placed, loose = np.flatnonzero(labels != NOISE), np.flatnonzero(spare)
             distances, nearest = cloud.take(placed).nearest(1, cloud.points[loose])
             of_piece, order = np.zeros(pieces.max() + 1, int), np.argsort(-distances[:, 0], kind="stable")
             of_piece[pieces[loose][order]] = labels[placed[nearest[order, 0]]]
             labels[loose] = of_piece[pieces[loose]]
-        return Found(*numbered(labels), facts={**found.facts, "embedding": found.facts["embedding"][firsts]})
+        facts = {**found.facts, "embedding": found.facts["embedding"][nodes]}
+        return Found(labels[nodes], found.k, facts=facts)
 
     def _links(self, cloud: Cloud) -> Any:
         from scipy.sparse import csr_array
 
         n, (kind,) = len(cloud), self._kinds
         if kind == "neighbors":
-            others = cloud.nearest(self.neighbors or 10)[1]
+            # If every row were linked with most others, the links would say nothing.
+            others = cloud.nearest(self.neighbors or min(n // 4 + 2, 10))[1]
             rows = np.repeat(np.arange(n), others.shape[1])
             ends = np.array([rows, others.ravel()])[:, rows != others.ravel()]
         else:
-            scale = self.sigma or self.eps or _typical_reach(cloud, 0.5 if kind == "gaussian" else 0.99)
+            scale = self.sigma or self.eps or _typical_reach(cloud, 0.9 if kind == "gaussian" else 0.99)
             if kind == "gaussian":
                 cloud.require_room(4, "a Gaussian graph", "pass neighbors= for a sparse one")
                 weights = np.exp(-0.5 * (cloud.matrix() / scale) ** 2)
@@ -147,13 +161,15 @@ class Spectral(DistanceMethod):
         one_way = csr_array((np.full(ends.shape[1], 0.5 if kind == "neighbors" else 1), tuple(ends)), (n, n))
         return one_way + one_way.T
 
-    def _divide(self, links: Any, problem: Problem) -> Found:
+    def _divide(self, links: Any, counts: np.ndarray, problem: Problem) -> Found:
         degrees = links.sum(axis=1)
         if (linked := np.count_nonzero(degrees)) < (self.k or 2):
             raise InputError(f"{self} has only {linked} rows with a link, too few to divide: widen the graph")
         wanted = self.k + _SPARE_MODES if self.k else _MOST_SUGGESTED + 1
         values, vectors, n_components = lowest_modes(links, wanted, self.laplacian)
-        k = self.k or _suggested(values)
+        k = self.k or max(_suggested(values), n_components)
+        if k > len(values):
+            values, vectors, _ = lowest_modes(links, k + _SPARE_MODES, self.laplacian)
         points, labels = vectors[:, :k], np.full(len(degrees), NOISE)
         placed = points.any(axis=1)
         if self.laplacian == "symmetric":
@@ -162,12 +178,23 @@ class Spectral(DistanceMethod):
             labels[placed] = np.abs(points[placed]).argmax(axis=1)
         else:
             own, rng = points[placed], np.random.default_rng(problem.seed)
-            labels[placed] = refine(own, np.ones(len(own)), partition(own, k, rng, tries=10), k, steps=100)
+            labels[placed] = refine(own, counts[placed], partition(own, k, rng, tries=10), k, steps=100)
         labels, k = numbered(labels)
         members = labels[:, None] == np.arange(k)
         cut = 1 - ((links @ members) * members).sum(axis=0) / (degrees @ members)
         facts = {"eigenvalues": values, "embedding": points, "n_components": n_components}
         return Found(labels, k, facts=facts | {"normalised_cut": float(np.maximum(cut, 0).sum())})
+
+
+def _distinct(cloud: Cloud) -> tuple[np.ndarray, np.ndarray]:
+    """The first of each set of equal rows, and each row's set."""
+    _, firsts, sets = np.unique(row_keys(cloud), return_index=True, return_inverse=True)
+    rows, firsts = np.arange(len(cloud)), firsts[sets]
+    if not (later := np.flatnonzero(firsts != rows)).size:
+        return rows, rows
+    unlike = later[cloud.paired(later, firsts[later]) != 0]  # rows can share a key by chance
+    firsts[unlike] = unlike
+    return np.unique(firsts, return_inverse=True)
 
 
 def _typical_reach(cloud: Cloud, quantile: float) -> float:

@@ -93,7 +93,7 @@ class TreeMethod(DistanceMethod):
         return self.cut(self.grow(cloud, problem))
 
     def cut(self, tree: np.ndarray) -> Found:
-        """With neither k nor a height, it is where the next merge is highest above the last."""
+        """With neither k nor a height, it is where the heights rise by the largest factor."""
         heights, n = tree[:, 2], len(tree) + 1
         if self.k is not None:
             if self.k > (distinct := 1 + np.count_nonzero(heights)):
@@ -102,7 +102,9 @@ class TreeMethod(DistanceMethod):
         elif self.height is not None:
             merges = int(np.searchsorted(heights, self.height * SLACK, side="right"))
         else:
-            merges = int(np.diff(heights, prepend=0).argmax()) if heights.any() else n - 1
+            # Between the low merges of a few rows, large factors come by chance.
+            top = heights[::-1][: int(np.ceil(np.sqrt(np.count_nonzero(heights))))]
+            merges = n - (2 + int((top[:-1] / top[1:]).argmax()) if len(top) > 1 else 1 + len(top))
         roots = np.arange(n + merges)
         roots[tree[:merges, :2].astype(int)] = n + np.arange(merges)[:, None]
         while not np.array_equal(higher := roots[roots], roots):

@@ -227,8 +227,14 @@ def require_distance_matrix(table: Table) -> None:
         )
 
 
-def read_cloud(data: Any, metric: Any) -> tuple[Cloud, Table, Callable[[Any], Points]]:
-    """Every row of `data`, its table, and what makes points of other rows."""
+def read_cloud(
+    data: Any, metric: Any, empty_rows: bool = False
+) -> tuple[Cloud, Table, Callable[[Any], Points]]:
+    """Every row of `data`, its table, and what makes points of other rows.
+
+    Args:
+        empty_rows: a metric that takes gaps also takes rows with no values.
+    """
     programs.review()
     distance = Distance.read(metric)
     table, layout = distance.choose_columns(
@@ -239,9 +245,11 @@ def read_cloud(data: Any, metric: Any) -> tuple[Cloud, Table, Callable[[Any], Po
         require_distance_matrix(table)
 
     def whole(own: Table) -> Table:
-        if own.counted is not None:
+        if own.counted is None:
+            return own
+        if not (empty_rows and measure.takes_gaps):
             raise InputError(f"{describe_row(own.index, int(own.counted.argmin()))} has no values")
-        return own
+        return own.of_rows(own.all_rows(), None)
 
     return (
         Cloud.of(measure, whole(table)),

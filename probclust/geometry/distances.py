@@ -11,7 +11,7 @@ from probclust.data.layout import Layout, coded_columns, numeric_columns, requir
 from probclust.data.roles import reason_to_set_aside
 from probclust.data.scales import column_means
 from probclust.data.sources import name_columns, numeric_array
-from probclust.data.table import Table
+from probclust.data.table import LARGEST_VALUE, Table
 from probclust.errors import InputError
 from probclust.geometry.kernels import Kernel, Points, Targets
 
@@ -80,6 +80,11 @@ class Distance:
         return f"Distance({self.name!r}{''.join(given)})" if given else repr(self.name)
 
     @staticmethod
+    def is_given_to(model: Any) -> bool:
+        """Whether its data is a matrix of distances."""
+        return getattr(model, "metric", None) == Distance("precomputed")
+
+    @staticmethod
     def read(metric: Any) -> "Distance":
         return metric if isinstance(metric, Distance) else Distance(metric)
 
@@ -97,6 +102,8 @@ class Distance:
                 f"{self.name} distances need numbers, unlike {name_columns(other)}: use metric='gower', or "
                 "leave out or convert what is not a number"
             )
+        if self.name != "precomputed":
+            require_squarable(table)
         return numeric_columns(table)
 
     def fitted_to(self, table: Table) -> "Measure":
@@ -168,8 +175,12 @@ class Measure:
         name = _KERNELS.get(self.name, self.name)
         return Kernel(name, self.weights, self.floors, np.float64(self.p), np.float64(self.unknown))
 
+    @property
+    def takes_gaps(self) -> bool:
+        return self.name in _WITH_GAPS
+
     def require_whole(self, table: Table) -> None:
-        if self.name not in _WITH_GAPS:
+        if not self.takes_gaps:
             other = "" if self.name == "precomputed" else ", unlike metric='nan_euclidean' and 'gower'"
             table.refuse_gaps(f"{self.name} distances need every cell{other}")
 
@@ -206,6 +217,11 @@ class Measure:
             )
         values = values if self.name == "cosine" else values - values.mean(axis=1, keepdims=True)
         return values / np.linalg.norm(values, axis=1, keepdims=True)
+
+
+def require_squarable(table: Table) -> None:
+    if 0 < table.largest < 1 / LARGEST_VALUE:
+        raise InputError(f"no value is above {table.largest:.0e}, which is too small to square: rescale them")
 
 
 def _ranks(table: Table, position: int) -> np.ndarray | None:

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from probclust.memory import require_memory
+
 LAPLACIANS = "random_walk", "symmetric", "unnormalised"
 
 _DENSE_UP_TO = 300
@@ -31,6 +33,7 @@ def lowest_modes(
     pieces, degrees = components_of(links), links.sum(axis=1)
     sizes = np.bincount(pieces, degrees > 0)
     largest = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+    require_memory(16 * len(pieces) * count, f"{count:,} eigenvectors of {len(pieces):,} rows", "lower k")
     modes = []
     for piece in largest[:count]:
         nodes = np.flatnonzero(pieces == piece)

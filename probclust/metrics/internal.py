@@ -7,10 +7,12 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.spatial.distance import cdist
 
+from probclust.classical.fit import ClassicalFit
 from probclust.data.points import read_points
 from probclust.data.table import chunks
 from probclust.errors import InputError
 from probclust.geometry.clouds import Cloud, read_cloud
+from probclust.geometry.distances import Distance
 from probclust.geometry.seeding import cluster_means
 from probclust.metrics.labels import NOISE, read_row_labels
 from probclust.metrics.pairs import pair_sums
@@ -141,11 +143,17 @@ def cloud_for(data: Any, labels: Any, metric: Any, purpose: str) -> tuple[Cloud,
     if metric is None:
         points = read_points(data, purpose)
         return Cloud.euclidean(points.values), points.index
-    cloud, table, _ = read_cloud(data, metric)
+    # A classical fit calls a row with no values noise, so it has no part in a score.
+    cloud, table, _ = read_cloud(data, metric, empty_rows=isinstance(labels, ClassicalFit))
     return cloud, table.index
 
 
 def _read(purpose: str, data: Any, labels: Any, noise: Hashable, compares: bool = False) -> _Clustered:
+    if isinstance(labels, Fit) and Distance.is_given_to(labels.model):
+        raise InputError(
+            f"{purpose} needs coordinates, but {labels.model} was given distances: use silhouette, or pass "
+            "the coordinates and fit.labels"
+        )
     points, _, index = read_points(labels._as_prepared(data) if isinstance(labels, Fit) else data, purpose)
     return _clustered(purpose, points, index, labels, noise, compares)
 

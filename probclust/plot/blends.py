@@ -61,6 +61,8 @@ def proportions(fit: Fit, groups: Any = None, *, ax: Axes | None = None, seed: i
     _require_fit(fit)
     if (shares := fit.responsibilities).ndim > 2:
         raise InputError("an image has no rows to stack: use pc.plot.segmentation")
+    if not fit.k:
+        raise InputError("every row is noise, so there are no proportions to draw")
     codes, names = np.zeros(len(shares), int), pd.Index([])
     if groups is not None:
         if np.shape(groups) != (len(shares),):

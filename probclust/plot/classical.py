@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.ticker import MaxNLocator
 
 from probclust.classical.archetypes import ArchetypeFit
 from probclust.classical.dbscan import DBSCANFit, KDistance
@@ -15,8 +16,10 @@ from probclust.classical.trees import TreeFit, leaves_and_joins
 from probclust.data.arguments import read_seed, whole_number
 from probclust.errors import InputError
 from probclust.plot import style
+from probclust.results.summary import counted
 
 _GUIDE: dict[str, Any] = {"color": style.ACCENT, "ls": "dashed", "lw": 1}
+_MOST_TIMES = 5
 
 
 def _require(fit: Any, kind: type, makers: str) -> None:
@@ -24,6 +27,15 @@ def _require(fit: Any, kind: type, makers: str) -> None:
         raise InputError(
             f"this plot needs a fit of {makers}, not {getattr(fit, 'model', type(fit).__name__)}"
         )
+
+
+def _top(ax: Axes, heights: np.ndarray, at_least: float = 0) -> float:
+    """Of the axis. A far outlier would flatten all else, so it runs off the scale, and is counted."""
+    heights = heights[np.isfinite(heights) & (heights > 0)]
+    limit = max(_MOST_TIMES * np.quantile(heights, 0.9) if len(heights) else 0, at_least)
+    beyond = int(np.count_nonzero(heights > limit))
+    style.note(ax, [f"{counted(beyond, 'row')} off the scale"] * bool(beyond))
+    return 1.05 * (limit if beyond else heights.max(initial=at_least)) or 1
 
 
 def dendrogram(fit: TreeFit, *, max_leaves: int = 30, ax: Axes | None = None) -> Axes:
@@ -55,6 +67,9 @@ def dendrogram(fit: TreeFit, *, max_leaves: int = 30, ax: Axes | None = None) ->
         range(len(leaves)),
         [names[node] if node < n else f"({tree[node - n, 3]:,.0f})" for node in leaves],
     )
+    if len(leaves) > 15:
+        for name in ax.get_xticklabels():
+            name.set(rotation=90, size="small", ha="center", va="top", rotation_mode="default")
     if fit.k > 1:
         cut = np.append(0, tree[:, 2])[n - fit.k :][:2].mean()
         style.legend(ax, [(ax.axhline(cut, **_GUIDE), f"cut: k = {fit.k}")])
@@ -67,11 +82,12 @@ def k_distance(curve: KDistance | DBSCANFit, *, ax: Axes | None = None) -> Axes:
     eps = getattr(curve, "eps", None)
     if not isinstance(curve, KDistance):
         _require(curve, DBSCANFit, "DBSCAN, or the result of pc.classical.k_distance")
-        curve = KDistance.of(curve._cloud, curve._table.weights, curve.model.min_samples)  # type: ignore[attr-defined]
+        weights = curve._data("the k-distance curve").weights
+        curve = KDistance.of(curve._cloud, weights, curve.model.min_samples)  # type: ignore[attr-defined]
     ax = style.axes(ax)
     ax.plot(np.arange(1, len(curve.distances) + 1), curve.distances, color=style.colours(1)[0])
     style.legend(ax, [(ax.axhline(eps or curve.eps, **_GUIDE), f"eps {eps:.3g}")])
-    ax.set_ylim(bottom=0)
+    ax.set_ylim(0, _top(ax, curve.distances, eps or curve.eps))
     style.name_axes(ax, "rows, in rising order", f"radius that holds {curve.min_samples} rows")
     return ax
 
@@ -80,8 +96,8 @@ def reachability(fit: OPTICSFit, *, ax: Axes | None = None) -> Axes:
     """Each row's reachability in the order of the walk. Clusters are valleys, and noise is grey."""
     _require(fit, OPTICSFit, "OPTICS")
     heights, labels = fit.reachability[fit.ordering], fit.labels[fit.ordering]
-    top = 1.05 * heights.max(where=np.isfinite(heights), initial=0) or 1
     ax, palette = style.axes(ax, (7.2, 3.6)), style.colours(fit.k)
+    top = _top(ax, heights)
     for run in np.split(np.arange(len(labels)), np.flatnonzero(np.diff(labels)) + 1):
         edges = np.append(run, run[-1] + 1)
         ax.stairs(np.minimum(heights[run], top), edges, fill=True, color=palette[labels[run[0]]], lw=0)
@@ -96,7 +112,7 @@ def eigenvalues(fit: SpectralFit, *, ax: Axes | None = None) -> Axes:
     ax, numbers = style.axes(ax), np.arange(1, len(fit.eigenvalues) + 1)
     ax.plot(numbers, fit.eigenvalues, "o", color=style.colours(1)[0])
     style.legend(ax, [(ax.axvline(fit.k + 0.5, **_GUIDE), f"k = {fit.k}")])
-    style.name_ticks(ax.xaxis, numbers, numbers.tolist())
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     style.name_axes(ax, "number", "eigenvalue")
     return ax
 
@@ -122,7 +138,7 @@ def simplex(fit: ArchetypeFit, *, max_rows: int = 10_000, seed: Any = 0, ax: Axe
     angles = np.pi / 2 + 2 * np.pi * np.arange(fit.k) / fit.k
     corners, palette = np.column_stack([np.cos(angles), np.sin(angles)]), style.colours(fit.k)
     rows = style.sample_rows(fit.labels, whole_number("max_rows", max_rows), read_seed(seed))
-    ax, shares = style.axes(ax, (5.4, 5)), fit.memberships[rows]
+    ax, shares = style.axes(ax, (6.4, 5)), fit.memberships[rows]
     ax.fill(*corners.T, fill=False, ec=style.FAINT, lw=1)
     across, up = (shares @ corners).T
     ax.scatter(
@@ -133,8 +149,9 @@ def simplex(fit: ArchetypeFit, *, max_rows: int = 10_000, seed: Any = 0, ax: Axe
         lw=0,
         alpha=0.75,
     )
-    for number, (across, up) in enumerate(1.13 * corners):
-        ax.text(across, up, f"archetype {number}", color=palette[number], ha="center", va="center")
-    ax.set(aspect="equal", xlim=(-1.4, 1.4), ylim=(corners[:, 1].min() - 0.25, 1.25))
+    for number, (across, up) in enumerate(1.1 * corners):
+        side = "center" if abs(across) < 0.1 else "left" if across > 0 else "right"
+        ax.text(across, up, f"archetype {number}", color=palette[number], ha=side, va="center")
+    ax.set(aspect="equal", xlim=(-1.7, 1.7), ylim=(corners[:, 1].min() - 0.25, 1.25))
     ax.set_axis_off()
     return ax

@@ -24,7 +24,7 @@ def elbow(result: Elbow, *, ax: Axes | None = None) -> Axes:
     ks, losses = table["k"].to_numpy(), table[result.by].to_numpy()
     (curve,) = ax.plot(ks, losses, **_LINE)
     entries, name = [(curve, result.by)], result.by
-    if result.by == "inertia" and losses.all():  # the scale on which the elbow was found
+    if result.by != "deviance" and losses.all():  # the scale on which the elbow was found
         ax.set_yscale("log")
         name += " (log scale)"
         if losses.max() < 100 * losses.min():

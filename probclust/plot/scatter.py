@@ -49,11 +49,14 @@ def clusters(
     if positive("level", level) >= 1:
         raise InputError(f"level must be below 1, not {level!r}")
     labels, data = read_members(fit, data)
-    frame = numeric_columns(fit._as_prepared(data) if isinstance(fit, Fit) else data, fit, columns)
+    # Named columns are the data's own, and a prepared fit has no shapes in their units.
+    prepared = isinstance(fit, Fit) and fit.preparation is not None
+    shaped = None if prepared and columns is not None else fit
+    frame = numeric_columns(fit._as_prepared(data) if prepared and columns is None else data, shaped, columns)
     # A histogram has room for every row, and the small clusters of a sample would be too tall in it.
     most = len(frame) if frame.shape[1] == 1 else whole_number("max_rows", max_rows)
     rows = style.sample_rows(labels.codes, most, read_seed(seed))
-    view = view_of(frame.iloc[rows], labels.codes[rows], fit)
+    view = view_of(frame.iloc[rows], labels.codes[rows], shaped)
     if not (placed := ~np.isnan(view.points).any(axis=1)).any():
         raise InputError("no row has a value in every column to draw")
     remarks = [f"{len(rows):,} of {len(frame):,} rows"] * (len(rows) < len(frame))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from probclust.api import fit_prepared
-from probclust.data.arguments import positive, read_seed, whole_number
+from probclust.data.arguments import read_seed, whole_number
 from probclust.errors import InputError
 from probclust.inference.progress import Progress
 from probclust.metrics.external import cross_count
@@ -13,6 +13,7 @@ from probclust.metrics.labels import NOISE
 from probclust.models.base import Prepared
 from probclust.results.fit import Fit, frozen
 from probclust.runtime import parallel_map
+from probclust.selection.refits import read_fraction
 from probclust.selection.replicates import random_stream
 from probclust.selection.subsamples import Resampler
 
@@ -31,13 +32,13 @@ def confidence(
     noise. A row that was not fitted gets NaN.
 
     Args:
-        fraction: draw this share of the rows without replacement. By default, the bootstrap.
+        fraction: draw this share of the rows without replacement. By default, the bootstrap; or 0.8 for a
+            density method without `eps`, which would take a row's copies for a cluster.
     """
     if not isinstance(fit, Fit) or fit.model.reading is not None:
         raise InputError("confidence resamples rows, so it needs the result of pc.fit on a table")
     replicates, seed, table = whole_number("replicates", replicates), read_seed(seed), fit._data("confidence")
-    if fraction is not None and positive("fraction", fraction) >= 1:
-        raise InputError(f"fraction must be below 1, not {fraction!r}")
+    fraction = read_fraction(fraction, [fit.model])
     groups = None if table.context.groups is None else table.context.groups[: table.n_rows]
     resampler, labels = Resampler(np.array(table.counts), groups, fraction), table.of_counted(fit.labels)
 

@@ -16,7 +16,8 @@ from probclust.results.fit import Fit
 from probclust.selection.refits import Choice, Refits, inertia_curve
 from probclust.selection.sweep import DEFAULT_K
 
-_LOSSES = ("inertia", "deviance")
+_LOSSES = {"deviance": "log_likelihood", "distance": "total_distance", "inertia": "labels"}
+"""In order of preference, with the member that each needs."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,24 +47,24 @@ def elbow(
     splits, which gain the most, would hide the later ones.
 
     Args:
-        by: "inertia" (the within-cluster sum of squares) or "deviance" (-2 log L). "auto" is the deviance if
-            the model has a likelihood.
+        by: "deviance" (-2 log L), "distance" (the total of `KMedoids`, also on a log scale) or "inertia" (the
+            within-cluster sum of squares). "auto" is the first of these that the model has.
         keywords: those of `pc.fit` go to it, and the others to `make_model`.
     """
     if by not in ("auto", *_LOSSES):
-        raise InputError(f"by must be 'auto', 'inertia' or 'deviance', not {by!r}")
+        raise InputError(f"by must be 'auto', 'inertia', 'distance' or 'deviance', not {by!r}")
     refits = Refits.read(make_model, k, engine, seed, keywords)
     _require_three(len(refits.models), "k has")
     with Progress(progress, "elbow", "fit", len(refits.models)) as bar:
         fits, not_fitted = refits.fit_each(data, bar)
     _require_three(len(fits), f"{next(iter(not_fitted.values()), '')}, which leaves")
     if by == "auto":
-        by = "deviance" if all(hasattr(fit, "log_likelihood") for fit in fits.values()) else "inertia"
+        by = next(name for name, own in _LOSSES.items() if all(hasattr(fit, own) for fit in fits.values()))
     ks, losses = np.array(list(fits)), _losses(refits, fits, data, by)
-    if by == "inertia" and not losses.all():
+    if by != "deviance" and not losses.all():
         bends = 1.0 * (ks == ks[losses.argmin()])  # a perfect fit leaves nothing to gain
     else:
-        bends = _bends(ks, np.log(losses) if by == "inertia" else losses)
+        bends = _bends(ks, np.log(losses) if by != "deviance" else losses)
     table = pd.DataFrame({"k": ks, by: losses, "bend": bends})
     return Elbow(int(ks[bends.argmax()]), table, fits, not_fitted, by)
 
@@ -76,6 +77,11 @@ def _require_three(count: int, subject: str) -> None:
 def _losses(refits: Refits, fits: dict[int, Fit], data: Any, by: str) -> np.ndarray:
     if by == "deviance":
         return np.array([-2 * fit.log_likelihood for fit in fits.values()])
+    if by == "distance":
+        if other := next((fit for fit in fits.values() if not hasattr(fit, _LOSSES[by])), None):
+            raise InputError(f"by='distance' is for KMedoids, not {other.model}")
+        return np.array([fit.total_distance for fit in fits.values()])
+    refits.require_coordinates("the elbow of the inertia")
     points = cache(
         lambda: read_points(next(iter(fits.values()))._as_prepared(data), "the elbow of the inertia").values
     )

@@ -91,6 +91,7 @@ def gap(
     refits = Refits.read(make_model, k, engine, seed, keywords)
     if others := sorted(set(refits.options) - {"frequencies", "prepare"}):
         raise InputError(f"gap cannot use {', '.join(others)}: its uniform reference data has none")
+    refits.require_coordinates("gap")
     points, columns, index = read_points(data, "gap")
     with Progress(progress, "gap", "fit", len(refits.models) * (replicates + 1)) as bar:
         fits, not_fitted = refits.fit_each(data, bar)

@@ -11,9 +11,11 @@ import numpy as np
 import pandas as pd
 
 from probclust.api import check_engine, check_model, fit
-from probclust.data.arguments import read_seed, whole_number
+from probclust.classical.method import Method
+from probclust.data.arguments import positive, read_seed, whole_number
 from probclust.data.sources import in_row_order, numeric_array
 from probclust.errors import InputError
+from probclust.geometry.distances import Distance
 from probclust.inference.progress import Progress
 from probclust.metrics.internal import scatter
 from probclust.metrics.labels import NOISE
@@ -24,6 +26,7 @@ from probclust.runtime import parallel_map
 from probclust.selection.replicates import random_stream
 
 _ROUNDING = 1e-26
+_SUBSAMPLE = 0.8
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,17 @@ class Refits:
         counts = (survey > 0) * (1.0 if counts is None else counts)
         return counts * survey / np.average(survey, weights=counts)
 
+    @property
+    def given_distances(self) -> bool:
+        return any(map(Distance.is_given_to, self.models.values()))
+
+    def require_coordinates(self, purpose: str) -> None:
+        if self.given_distances:
+            raise InputError(
+                f"{purpose} needs coordinates, not precomputed distances: use pc.stability, or "
+                "pc.metrics.mean_silhouette"
+            )
+
     def random(self, *purpose: int) -> np.random.Generator:
         return random_stream(self.seed, *purpose)
 
@@ -101,6 +115,15 @@ def split_keywords(keywords: Mapping[str, Any]) -> tuple[dict[str, Any], dict[st
         {name: value for name, value in keywords.items() if name in known and value is not None},
         {name: value for name, value in keywords.items() if name not in known},
     )
+
+
+def read_fraction(fraction: float | None, models: Iterable[Any]) -> float | None:
+    """The share of the rows to draw without replacement, or None for the bootstrap."""
+    if fraction is None:
+        return _SUBSAMPLE if any(isinstance(one, Method) and not one.bears_copies for one in models) else None
+    if positive("fraction", fraction) >= 1:
+        raise InputError(f"fraction must be below 1, not {fraction!r}")
+    return fraction
 
 
 def _read_k(k: Any) -> list[int]:

@@ -25,8 +25,9 @@ def require_fit(fit: Any, name: str, purpose: str) -> Table:
     if not isinstance(fit, Fit):
         raise InputError(f"{name} must be the result of pc.fit, not a {type(fit).__name__}")
     if not isinstance(fit, MixtureFit):
+        instead = "pc.stability or pc.confidence" if fit.engine is None else "pc.select"
         raise InputError(
-            f"a {purpose} needs the exact likelihood of a mixture, which {fit.model} lacks: use pc.select"
+            f"a {purpose} needs the exact likelihood of a mixture, which {fit.model} lacks: use {instead}"
         )
     fit._mixture(purpose)
     return fit._data(purpose)

@@ -11,13 +11,14 @@ from jaxtyping import Float, Int
 from probclust.api import check_engine, check_model
 from probclust.data.arguments import positive, read_seed, whole_number
 from probclust.errors import InputError
+from probclust.geometry.clouds import square
 from probclust.inference.progress import Progress
 from probclust.metrics.external import cross_count
 from probclust.metrics.labels import NOISE, index_of
 from probclust.results.fit import Fit
 from probclust.results.summary import counted
 from probclust.runtime import parallel_map
-from probclust.selection.refits import Choice, Refits, split_keywords
+from probclust.selection.refits import Choice, Refits, read_fraction, split_keywords
 from probclust.selection.subsamples import Resampler
 from probclust.selection.sweep import DEFAULT_K
 
@@ -104,20 +105,23 @@ def stability(
 
     Args:
         make_model: such as `pc.KMeans`, with `k` from 1 to 9 by default; or one model, without `k`.
-        fraction: draw this share of the rows without replacement. By default, the bootstrap.
+        fraction: draw this share of the rows without replacement. By default, the bootstrap; or 0.8 for a
+            density method without `eps`, which would take a row's copies for a cluster.
         consensus_rows: the consensus matrix covers a random sample of this many rows, if there are more.
         keywords: those of `pc.fit` go to it, and the others to `make_model`. `groups` are drawn whole.
     """
     replicates = whole_number("replicates", replicates)
     consensus_rows = whole_number("consensus_rows", consensus_rows)
-    if fraction is not None and positive("fraction", fraction) >= 1:
-        raise InputError(f"fraction must be below 1, not {fraction!r}")
     if positive("threshold", threshold) > 1:
         raise InputError(f"threshold must be at most 1, not {threshold!r}")
     refits, index = _read_models(make_model, k, engine, seed, keywords), index_of(data)
+    fraction = read_fraction(fraction, refits.models.values())
+    data = square(data) if refits.given_distances else data
     with Progress(progress, "stability", "fit", len(refits.models) * (replicates + 1)) as bar:
         fits, not_fitted = refits.fit_each(data, bar)
-        shape = next(iter(fits.values())).labels.shape
+        if not (first := next(iter(fits.values()))).k:
+            raise InputError(f"{first.model} finds only noise, so there is no cluster to follow")
+        shape = first.labels.shape
         if len(shape) > 1:
             raise InputError(f"stability resamples rows, but this model labels a grid of shape {shape}")
         frequencies = refits.per_row("frequencies", index)
