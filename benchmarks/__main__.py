@@ -6,12 +6,12 @@ import secrets
 from collections.abc import Iterator
 from typing import Any
 
-from benchmarks import bayesian, classical, gaussian, images, networks, tables, topics, validation
+from benchmarks import bayesian, classical, gaussian, images, networks, scale, tables, topics, validation
 from benchmarks.harness import LONG, Case, child, run_child
 
 CASES = {
     case.name: case
-    for part in (gaussian, bayesian, tables, validation, topics, networks, images, classical)
+    for part in (gaussian, bayesian, tables, validation, topics, networks, images, classical, scale)
     for case in part.CASES
 }
 HEADER = ["case", "work", "tool", "warm s", "ratio", "target", "cold s", "cold ratio", "peak MB", "objective"]

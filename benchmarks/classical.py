@@ -136,7 +136,7 @@ def linkage(name, columns):
     return prepare
 
 
-def against_scikit_learn(rows, columns, spread, method, arguments, peer, **settings):
+def against_scikit_learn(rows, columns, spread, method, arguments, peer, own=None, **settings):
     """The objective is the size of the largest cluster."""
 
     def prepare(rng):
@@ -147,13 +147,14 @@ def against_scikit_learn(rows, columns, spread, method, arguments, peer, **setti
 
             return np.bincount(getattr(cluster, peer)(**settings).fit_predict(x) + 1)[1:].max()
 
-        ours = fitting(x, lambda fit: fit.sizes.max(), method, *arguments)
+        ours = fitting(x, lambda fit: fit.sizes.max(), method, *arguments, **(own or {}))
         return f"{len(x)} x {columns}", ours | {"scikit-learn": scikit_learn}
 
     return prepare
 
 
 GRAPH = {"n_clusters": 6, "affinity": "nearest_neighbors", "n_neighbors": 15, "random_state": 0}
+VALLEYS = {"xi": 0.05, "min_cluster_size": 250}
 LIBRARY = 0.91
 """The ratio at which a method adds a tenth to the time of the library that it calls."""
 
@@ -181,7 +182,7 @@ CASES = [
     ),
     Case(
         "optics",
-        against_scikit_learn(5000, 4, 6, "OPTICS", (20,), "OPTICS", min_samples=20, min_cluster_size=0.05),
+        against_scikit_learn(5000, 4, 6, "OPTICS", (20,), "OPTICS", VALLEYS, min_samples=20, **VALLEYS),
         2,
     ),
     Case(

@@ -94,9 +94,10 @@ def _by_position(values: Any) -> Any:
 def _in_memory(model: Model, data: Any, prepare: Any, **per_row: Any) -> Table:
     if prepare is None:
         return model.read(data, **per_row)
-    given = getattr(model, "metric", None) == Distance("precomputed")
-    if isinstance(model, CoupledModel) or model.reading or given:
-        raise InputError(f"prepare is for a table of measurements, which {model} does not take")
+    if isinstance(model, CoupledModel) or model.reading or Distance.is_given_to(model):
+        raise InputError(
+            f"prepare is for mixtures, KMeans and classical methods on a table of measurements, not {model}"
+        )
     raw = read_table(data, per_row["frequencies"], sampling_weights=per_row["sampling_weights"])
     preparation = Prepare.read(prepare).learn(raw)
     table = model.read(preparation.of_table(raw), **per_row)

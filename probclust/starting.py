@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from probclust.classical.fit import ClassicalFit
 from probclust.classical.method import Method
 from probclust.data.context import read_new
 from probclust.data.init import read_init
@@ -36,6 +37,8 @@ def start_from(init: Any, model: Model, table: Table, prepared: Prepared) -> Any
     k, preparation, census = model.most_clusters, table.remarks.preparation, table.remarks.census
     if isinstance(init, Fit) and init.k != k:
         raise InputError(f"init is a fit with k = {init.k}, but the model has k = {k}")
+    if isinstance(init, ClassicalFit) and (init._solution.labels < 0).any():
+        raise InputError("init is a fit with noise: give a label for every row")
     if isinstance(model, CoupledModel):
         if isinstance(init, CoupledFit):
             return init._start_for(prepared, table)

@@ -62,7 +62,7 @@ def run(arguments: argparse.Namespace) -> str:
         )
     size = size or (SAMPLE_ROWS if not needs_all and is_large(arguments.file) else math.inf)
     large = LargeFile(arguments.file, options) if size < math.inf else None
-    table = large.sample(size, arguments.seed) if large else read_table(arguments.file, options)
+    table = large.sample(int(size), arguments.seed) if large else read_table(arguments.file, options)
     measurements = extract_measurements(
         table, options, arguments.numeric, arguments.categorical, arguments.weights
     )

@@ -21,6 +21,7 @@ from probclust.inference.maxima import climber_on
 from probclust.inference.progress import Progress
 from probclust.inference.schedules import add, sweep_span, to_host
 from probclust.inference.vi import ConjugatePosterior
+from probclust.models.kmeans import Centres
 from probclust.runtime import compiled
 
 _MOST_STEPS = 20
@@ -124,6 +125,8 @@ def _in_closed_form(solution: Solution, structure: Any, kept: list[Memory], tabl
 
     rules = Rules(hard if solution.hard else soft, "maximise" if solution.posterior is None else "expect")
     past = reduce(merge, kept)
+    if isinstance(structure, Centres):
+        structure = replace(structure, least_size=table.weights.min() / 2)
     job = np.array([past.n, table.n, steps_for(table.n / (past.n + table.n))])
     params, log_prior, own, merged = to_host(
         _absorb(structure, rules, solution.params, past.summary, structure.blocks(table), job)

@@ -1,7 +1,7 @@
 """The engine's state again, from the reported parameters of a loaded fit."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
