@@ -80,3 +80,8 @@ def test_fits_to_different_data_are_refused(other, cause):
 def test_refusals_name_the_cause(call, cause):
     with pytest.raises(pc.InputError, match=cause):
         call()
+
+
+def test_one_far_row_does_not_leave_one_cluster_unopposed():
+    best = pc.select(pc.GMM, np.vstack([blobs(), [[1e4, 1e4]]]), k=range(1, 5)).best
+    assert best.sizes.round().tolist() == [150, 150, 1]

@@ -4,6 +4,7 @@ import inspect
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from concurrent.futures import CancelledError
+from dataclasses import replace
 from typing import Any
 
 from probclust.api import check_engine, check_model, fit_table
@@ -14,6 +15,7 @@ from probclust.families.gaussian.codes import CODES
 from probclust.inference.base import Engine
 from probclust.inference.progress import Progress
 from probclust.models.base import Model
+from probclust.models.mixture import GMM
 from probclust.reading import read_for
 from probclust.runtime import parallel_map
 from probclust.selection.comparison import Candidate, Comparison
@@ -81,17 +83,16 @@ def select(
 
     with Progress(progress, "select", "model", len(models)) as bar:
 
-        def attempt(position: int) -> Candidate:
-            point = points[position]
+        def attempt(point: dict[str, Any], model: Model) -> Candidate:
             try:
                 fit = fit_table(
-                    models[position],
-                    table_for(models[position]),
+                    model,
+                    table_for(model),
                     engine,
                     seed,
                     init,
                     Progress(False),
-                    max(room, models[position].most_clusters),
+                    max(room, model.most_clusters),
                 )
                 hasattr(fit, "log_likelihood")  # scored here, while other fits are running
             except InputError as refusal:
@@ -104,7 +105,21 @@ def select(
                 bar.advance()
             return Candidate(_key(point), point, fit)
 
-        return rank(parallel_map(attempt, range(len(models))), criterion)
+        candidates = parallel_map(lambda pair: attempt(*pair), list(zip(points, models, strict=True)))
+        if make_model is GMM and "covariance" not in grid and _all_collapsed(candidates):
+            # One far row does that to full covariances, and k = 1 would win unopposed.
+            full = [(one, one.point | {"covariance": "full"}) for one in candidates]
+            candidates = [replace(one, key=_key(point), point=point) for one, point in full]
+            candidates += parallel_map(
+                lambda own: attempt(own, GMM(**own)), [point | {"covariance": "tied"} for point in points]
+            )
+        return rank(candidates, criterion)
+
+
+def _all_collapsed(candidates: list[Candidate]) -> bool:
+    """Of the fits with more than one cluster, where there is also one with a single cluster."""
+    fits = [one.fit for one in candidates if one.fit is not None]
+    return {(fit.k > 1, bool(fit.collapse)) for fit in fits} == {(False, False), (True, True)}
 
 
 def _points(make_model: Any, grid: dict[str, Any], codes: Any) -> list[dict[str, Any]]:
