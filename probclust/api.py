@@ -10,6 +10,7 @@ from probclust.checkpoints import Checkpoint, Journal
 from probclust.classical.method import Method
 from probclust.data.arguments import read_seed
 from probclust.data.preparation import Prepare
+from probclust.data.sources import numeric_array
 from probclust.data.streamed import Whole
 from probclust.data.streams import joined
 from probclust.data.table import Table
@@ -108,7 +109,11 @@ def fit(
     journal = None
     if checkpoint:
         rows = table.remarks.census.fingerprint if table.remarks.census else table.fingerprint()
-        journal = checkpoint.open(team, (__version__, rows, repr((model, engine, seed))))
+        # A loop is named by its start, but that covers only the sample of a stream.
+        unseen = table.remarks.census and init is not None and not isinstance(init, Fit)
+        with team.together():
+            labels = numeric_array("init", init) if unseen else None
+        journal = checkpoint.open(team, (__version__, rows, labels, repr((model, engine, seed))))
     with Progress(progress, str(model)) as bar:
         if table.remarks.team and init is None:
             init = _fit_to_sample(model, table, seed, bar)

@@ -9,7 +9,7 @@ import numpy as np
 
 from probclust.data.context import read_table
 from probclust.data.preparation import Prepare
-from probclust.data.sources import is_pandas, numeric_array
+from probclust.data.sources import in_row_order, is_pandas, numeric_array
 from probclust.data.streamed import Feed
 from probclust.data.streams import Stream, is_large_and_lazy, joined, stream_of
 from probclust.data.table import Table
@@ -65,7 +65,9 @@ def read_for(
             "read them in blocks"
         )
     per_row = {
-        name: _by_position(own) for name in _STREAMED_ARGUMENTS if (own := arguments[name]) is not None
+        name: _by_position(own, stream.source)
+        for name in _STREAMED_ARGUMENTS
+        if (own := arguments[name]) is not None
     }
     return take_census(Feed(stream, team, per_row, resident), searching, fingerprinted)
 
@@ -86,7 +88,9 @@ def _all_of(stream: Stream) -> Any:
     return joined(blocks)
 
 
-def _by_position(values: Any) -> Any:
+def _by_position(values: Any, source: Any) -> Any:
+    """A frame that is in memory has an index to match them by first, as in any other fit."""
+    values = in_row_order(values, source.index if is_pandas(source) else None)
     values = values.to_pandas() if hasattr(values, "to_pandas") else values
     return values if is_pandas(values) else np.atleast_1d(values)
 

@@ -8,6 +8,7 @@ from support import planted
 
 import probclust as pc
 from probclust import checkpoints
+from probclust.geometry import census
 
 X = planted(300, 2, 2, spread=1.2)[0]
 IMAGE = np.add.outer(np.arange(24) > 11, np.zeros(24)) + np.random.default_rng(0).normal(0, 0.5, (24, 24))
@@ -60,6 +61,16 @@ def test_resuming_skips_what_was_done_and_changes_nothing(name, run, tmp_path):
     assert_array_equal(fit.responsibilities, expected.responsibilities)
     for key, values in getattr(expected, "draws", expected.params).items():
         assert_array_equal(getattr(fit, "draws", fit.params)[key], values)
+
+
+def test_a_stream_with_another_start_outside_its_sample_is_not_resumed(tmp_path, monkeypatch):
+    monkeypatch.setattr(census, "_SAMPLE_ROWS", (1, 1))
+    monkeypatch.setattr(census, "_LEAST_DRAWN", 64)
+    monkeypatch.setattr(census, "MOST_LEVELS", 4)
+    labels, keep = np.arange(300) % 2, pc.Checkpoint(tmp_path, every=0)
+    first = pc.fit(*RUNS["k-means"], init=labels, checkpoint=keep)
+    labels[np.setdiff1d(np.arange(300), first._table.remarks.row_numbers)] = 0
+    assert pc.fit(*RUNS["k-means"], init=labels, checkpoint=keep).history[0] != first.history[0]
 
 
 def test_other_data_and_damaged_files_are_not_resumed_from(run, tmp_path):

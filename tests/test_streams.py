@@ -12,7 +12,9 @@ from support import customers, from_gallery, planted, run_python, same_partition
 import probclust as pc
 from probclust import runtime
 from probclust.data import streams
+from probclust.data.streamed import Feed
 from probclust.geometry import census
+from probclust.team import ALONE
 
 X, TRUTH = planted(1000, 3, 3, spread=1.5)
 FRAME = pd.DataFrame(X, columns=list("abc"))
@@ -22,8 +24,13 @@ PLAIN = pc.EM(tol=0, max_iter=6)
 
 @pytest.fixture(autouse=True)
 def small_samples(monkeypatch):
-    """Or the sample would be all of these rows."""
     monkeypatch.setattr(census, "_SAMPLE_ROWS", (64, 64))
+
+
+@pytest.fixture
+def few_witnesses(monkeypatch):
+    """Or each of a column's first 1,000 values would bring its row into the sample."""
+    monkeypatch.setattr(census, "MOST_LEVELS", 40)
 
 
 def in_files(folder, frame=FRAME):
@@ -50,7 +57,7 @@ SOURCES = {
 
 
 @pytest.mark.parametrize("source", SOURCES)
-def test_every_source_gives_the_same_run(source, tmp_path):
+def test_every_source_gives_the_same_run(source, tmp_path, few_witnesses):
     expected = pc.fit(pc.GMM(3), X, PLAIN, init=START)
     fit = pc.fit(pc.GMM(3), pc.Stream(SOURCES[source](tmp_path), rows=256), PLAIN, init=START)
     assert_allclose(fit.history, expected.history, rtol=1e-12)
@@ -86,7 +93,7 @@ def test_defaults_reach_the_same_maximum(model, engine, data):
     assert pc.metrics.ari(expected.labels, fit.labels) > 0.98
 
 
-def test_rare_levels_gaps_and_frequencies(tmp_path):
+def test_rare_levels_gaps_and_frequencies(tmp_path, monkeypatch):
     frame = customers(1000)[0].reset_index(drop=True).drop(columns="email")
     frame.loc[990, ["plan", "country"]] = "legacy", "BE"
     frame.loc[300:600, ["spend", "plan", "age", "rating"]] = np.nan
@@ -103,6 +110,14 @@ def test_rare_levels_gaps_and_frequencies(tmp_path):
     )
     assert_allclose(fit.log_likelihood, expected.log_likelihood, rtol=1e-11)
     assert_array_equal(fit.labels, expected.labels)
+    # The first step fills gaps from the sample, so with only some rows in it just the maximum is the same.
+    monkeypatch.setattr(census, "MOST_LEVELS", 40)
+    expected, fit = (
+        pc.fit(model, own, pc.EM(tol=1e-12), init=START % 2, frequencies=counts)
+        for own in (frame, pc.Stream(tmp_path, rows=256))
+    )
+    assert fit.levels == expected.levels
+    assert_allclose(fit.log_likelihood, expected.log_likelihood, rtol=1e-9)
 
 
 def test_a_small_far_cluster_is_found_and_a_start_may_be_a_fit_or_centres():
@@ -142,6 +157,52 @@ def test_a_lazy_array_is_streamed_only_if_it_is_large_and_the_fit_allows(tmp_pat
     assert len(list(pc.fit(pc.KMeans(3), x, sampling_weights=1 + TRUTH).frames())) == 1
 
 
+def test_a_source_may_fill_one_buffer_again():
+    def blocks():
+        buffer = np.empty((100, 3))
+        for first in range(0, 1000, 100):
+            buffer[:] = X[first : first + 100]
+            yield buffer
+
+    assert_array_equal(np.vstack(list(pc.Stream(blocks, rows=256).blocks())), X)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.Index(np.arange(1000)[::-1] ** 2),
+        pd.RangeIndex(5, 2005, 2),
+        pd.Index(map(str, range(1000)), name="id"),
+    ],
+    ids=["numbers", "range", "text"],
+)
+def test_a_stored_index_stays_with_its_rows(index, tmp_path):
+    FRAME.set_axis(index).to_parquet(tmp_path / "x.parquet")
+    fit = pc.fit(pc.KMeans(3), pc.Stream(tmp_path / "x.parquet", list("abc"), 256), PLAIN, init=START)
+    fit.write(tmp_path / "labels.parquet")
+    assert pd.read_parquet(tmp_path / "labels.parquet").index.equals(index)
+
+
+def test_a_frame_matches_frequencies_by_its_index():
+    counts = pd.Series(np.arange(1000) % 5)
+    straight, reversed_ = (
+        pc.fit(pc.KMeans(3), pc.Stream(FRAME, rows=256), PLAIN, init=START, frequencies=own)
+        for own in (counts, counts[::-1])
+    )
+    assert_array_equal(straight.params["mean"], reversed_.params["mean"])
+
+
+def test_the_sample_has_a_lone_fraction_and_each_level_of_a_covariate(few_witnesses):
+    counts = np.arange(1000.0) % 97 + 0.5 * (np.arange(1000) == 633)
+    covariates = pd.DataFrame(
+        {"dummy": np.arange(1000) == 411, "kind": np.where(np.arange(1000) == 702, "b", "a")}
+    )
+    feed = Feed(pc.Stream(counts, rows=256), ALONE, {"covariates": covariates})
+    rows = census.take_census(feed, thorough=False, fingerprinted=False).remarks.row_numbers
+    assert len(rows) < 500
+    assert {411, 633, 702} <= set(rows)
+
+
 def cut_short(path):
     path.write_bytes(path.read_bytes()[:-900])
     return path
@@ -170,11 +231,13 @@ def with_cell(value):
         (lambda folder: with_cell(np.nan), "row 700, column 1 is missing"),
         (lambda folder: shrinking(), "1,000 rows in the first pass, and has 900"),
         (lambda folder: iter([X]), "only once"),
+        (lambda folder: lambda: iter(X), "block 0 has one dimension"),
+        (lambda folder: X.tolist(), "block 0 has one dimension"),
         (lambda folder: folder, "holds no Parquet"),
         (lambda folder: [X[:0]], "no rows"),
     ],
 )
-def test_refusals(source, message, tmp_path):
+def test_refusals(source, message, tmp_path, few_witnesses):
     with pytest.raises(pc.InputError, match=message):
         pc.fit(pc.KMeans(3), pc.Stream(source(tmp_path), rows=256))
 

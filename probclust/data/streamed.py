@@ -10,7 +10,6 @@ import numpy as np
 from probclust.data.blocks import capacity, padded, sealed
 from probclust.data.context import read_new
 from probclust.data.layout import Layout
-from probclust.data.sources import is_pandas
 from probclust.data.streams import Piece, Stream, by_position, take
 from probclust.data.table import Table
 from probclust.errors import InputError
@@ -43,13 +42,6 @@ class Feed:
         first = 0
         for number, piece in enumerate(self.stream.blocks(len(self.team.local))):
             rows = range(first, first := first + piece.shape[0])
-            if (
-                is_pandas(piece)
-                and piece.index.name is None
-                and not self.resident
-                and piece.index.dtype.kind == "i"
-            ):
-                piece = piece.set_axis(rows)  # each block would count from 0 again
             for name, values in self.per_row.items():
                 if len(values) < rows.stop:
                     raise InputError(f"{name} has {len(values)} rows, but the data has more")

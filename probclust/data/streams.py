@@ -52,8 +52,11 @@ class Stream:
     def blocks(self, parts: int = 1) -> Iterator[Piece]:
         """Of equal length but for the last, and at least so many `parts` if the length is known."""
         pending: list[Piece] = []
-        held, step = 0, self.rows
+        held, step, total = 0, self.rows, 0
         for piece in _checked(self._pieces()):
+            rows = range(total, total := total + piece.shape[0])
+            if is_pandas(piece) and _counts_from_zero(piece.index):
+                piece = piece.set_axis(rows)  # or each block would count from 0 again
             step = step or _block_rows(
                 piece, -(-self.source.shape[0] // parts) if _sliceable(self.source) else None
             )
@@ -80,12 +83,18 @@ class Stream:
     def _pieces(self) -> Iterator[Named]:
         source = self.source
         if _is_dataset(source):
+            columns = self._stored_columns(source.schema, "the dataset")
             yield from _arrow_pieces(
                 "the dataset",
-                lambda: source.to_batches(columns=self.columns, fragment_readahead=1, batch_readahead=1),
+                lambda: map(
+                    _to_frame, source.to_batches(columns=columns, fragment_readahead=1, batch_readahead=1)
+                ),
             )
             return
-        if is_path(source) or _sliceable(source):
+        # A source that makes its blocks may fill the same buffer again, while the last ones are in use.
+        single = is_path(source) or _sliceable(source)
+        lent = not (single or isinstance(source, list | tuple))
+        if single:
             source = [source]
         elif callable(source):
             source = source()
@@ -95,8 +104,24 @@ class Stream:
             if is_path(item):
                 for path in _files(Path(item)):
                     yield from self._file_pieces(path)
-            else:
-                yield from self._slices(f"block {number}", item)
+                continue
+            shape = item.shape if hasattr(item, "shape") else numeric_array(f"block {number}", item).shape
+            if len(shape) == 1 and not (single or hasattr(item, "to_frame")):
+                raise InputError(
+                    f"block {number} has one dimension, so could be a row or a column: "
+                    "give blocks of rows x columns"
+                )
+            yield from self._slices(f"block {number}", item, lent)
+
+    def _stored_columns(self, schema: Any, name: str) -> list[Any] | None:
+        """Those to read from Parquet: the chosen ones, and any that hold a frame's index."""
+        _require(self.columns, schema.names, name)
+        index = [own for own in _index_of(schema) if own in schema.names]
+        return (
+            None
+            if self.columns is None
+            else [*self.columns, *(own for own in index if own not in self.columns)]
+        )
 
     def _file_pieces(self, path: Path) -> Iterator[Named]:
         if path.suffix.lower() == ".npy":
@@ -108,17 +133,23 @@ class Stream:
             return
         import pyarrow.parquet as parquet
 
-        def batches() -> Iterator[Any]:
+        def frames() -> Iterator[Piece]:
             # Given a name, pyarrow would also accept a URL.
             with path.open("rb") as file:
                 table = parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-                _require(self.columns, table.schema_arrow.names, str(path))
+                columns = self._stored_columns(table.schema_arrow, str(path))
                 step = self.rows or _block_rows(np.empty((0, len(self.columns or table.schema_arrow))), None)
-                yield from table.iter_batches(step, columns=self.columns, use_threads=False)
+                index, first = _stored_range(table), 0
+                for frame in map(_to_frame, table.iter_batches(step, columns=columns, use_threads=False)):
+                    yield (
+                        frame
+                        if index is None
+                        else frame.set_axis(index[first : (first := first + len(frame))])
+                    )
 
-        yield from _arrow_pieces(str(path), batches)
+        yield from _arrow_pieces(str(path), frames)
 
-    def _slices(self, name: str, data: Any) -> Iterator[Named]:
+    def _slices(self, name: str, data: Any, lent: bool = False) -> Iterator[Named]:
         _require_whole_file(data)
         parts = [data]
         if _is_dask(data):
@@ -129,7 +160,8 @@ class Stream:
             step = _block_rows(data, None)
             parts = (data[first : first + step] for first in range(0, data.shape[0], step))  # type: ignore[assignment]
         for part in parts:
-            yield name, self._chosen(name, _as_piece(name, part))
+            piece = self._chosen(name, _as_piece(name, part))
+            yield name, piece.copy() if lent and not isinstance(data, np.memmap) else piece
 
     def _chosen(self, name: str, piece: Piece) -> Piece:
         if self.columns is None:
@@ -212,12 +244,36 @@ def _require_whole_file(data: Any) -> None:
         raise InputError(f"{data.filename} is cut short: it has shrunk since it was opened")
 
 
-def _arrow_pieces(name: str, batches: Callable[[], Iterable[Any]]) -> Iterator[Named]:
+def _counts_from_zero(index: Any) -> bool:
+    return index.name is None and index.dtype.kind == "i" and np.array_equal(index, np.arange(len(index)))
+
+
+def _index_of(schema: Any) -> list[Any]:
+    """As pandas stores it: the names of its columns, or the description of a range."""
+    return (schema.pandas_metadata or {}).get("index_columns", [])
+
+
+def _stored_range(file: Any) -> Any:
+    """An index other than 0, 1, ... that is stored once for a whole file, so that no batch has it."""
+    import pandas as pd
+
+    for own in _index_of(file.schema_arrow):
+        if isinstance(own, dict) and (own["name"], own["start"], own["step"]) != (None, 0, 1):
+            index = pd.RangeIndex(own["start"], own["stop"], own["step"], name=own["name"])
+            return index if len(index) == file.metadata.num_rows else None
+    return None
+
+
+def _to_frame(batch: Any) -> Piece:
+    return batch.to_pandas(split_blocks=True, use_threads=False)
+
+
+def _arrow_pieces(name: str, frames: Callable[[], Iterable[Piece]]) -> Iterator[Named]:
     import pyarrow as pa
 
     try:
-        for batch in batches():
-            yield name, batch.to_pandas(split_blocks=True, use_threads=False)
+        for frame in frames():
+            yield name, frame
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{name} is cut short, or cannot be read as Parquet: {error}") from None
 

@@ -1,7 +1,7 @@
 """The first pass over a stream: it checks every cell, and draws a weighted sample that stands for all rows.
 
 The sample settles the columns, the scales and the starts. So beside rows drawn by chance it has witnesses:
-those with a column's extremes, with its first gap, and with the first of each of its levels.
+those with the extremes of a column or covariate, its first gap, its first fraction and each of its levels.
 """
 
 from dataclasses import replace
@@ -11,7 +11,7 @@ import numpy as np
 
 from probclust.checkpoints import digest
 from probclust.data.blocks import capacity
-from probclust.data.context import read_table, read_weights
+from probclust.data.context import read_covariates, read_table, read_weights
 from probclust.data.reading import copy_source
 from probclust.data.remarks import Remarks
 from probclust.data.roles import MOST_LEVELS
@@ -41,15 +41,24 @@ class Rows(NamedTuple):
         return Rows(*map(joined, zip(*parts, strict=True)))
 
 
+class _Marks(NamedTuple):
+    """Of one block's values, or of its covariates."""
+
+    table: Table
+    extremes: np.ndarray
+    levels: dict[int, dict[Any, int]]
+    """For each column that has few, the first row of each."""
+    fractions: dict[int, int]
+    """For each column that had none before, the first row that is not a whole number."""
+
+
 class _Seen(NamedTuple):
     """Of one block."""
 
     part: Part
     table: Table
     drawn: Rows
-    extremes: np.ndarray
-    levels: dict[int, dict[Any, int]]
-    """For each column that has few, the first row of each."""
+    marks: list[_Marks | None]
     fingerprint: str
 
 
@@ -74,9 +83,8 @@ def take_census(feed: Feed, thorough: bool, fingerprinted: bool) -> Table:
 class _Survey:
     def __init__(self, feed: Feed, thorough: bool, fingerprinted: bool):
         self.feed, self.thorough, self.fingerprinted = feed, thorough, fingerprinted
-        self.levels: dict[int, set[Any] | None] = {}
-        """None once a column has too many."""
-        self.records: Any = None
+        self.witnesses = _Witnesses(), _Witnesses()
+        """For the values, and for the covariates."""
 
     def _size(self, piece: Piece) -> int:
         width = piece.nnz / piece.shape[0] + 1 if hasattr(piece, "nnz") else piece.shape[1]
@@ -104,7 +112,9 @@ class _Survey:
             if sum(len(own.weights) for own in drawn) > 4 * (size := self._size(part.piece)):
                 drawn = [self._reduced(Rows.join(drawn), 2 * size, part.number)]
         if not drawn:
-            raise InputError("every cell is missing" if n_rows else "the data has no rows")
+            weighed = "frequencies" in self.feed.per_row
+            empty = "every row with values has frequency 0" if weighed else "every cell is missing"
+            raise InputError(empty if n_rows else "the data has no rows")
         sample, sure = self._reduced(Rows.join(drawn), size, n_rows), Rows.join(witnesses)
         sample = sample.take(np.flatnonzero(~np.isin(sample.positions, sure.positions)))
         sample = sample._replace(
@@ -137,21 +147,41 @@ class _Survey:
         # Each block is sampled at least as densely as all will be in the end.
         size = max(2 * self._size(part.piece) * len(part.rows) // part.rows.stop, _LEAST_DRAWN)
         drawn = _rows_of(part, table, *self._draw(table, size, 0, part.number))
-        dense = table.n_rows and not table.sparse
-        levels = {
-            j: _first_rows(table, j)
-            for j in range(table.n_columns if dense else 0)
-            if self.levels.get(j, ()) is not None
-        }
-        fingerprint = table.fingerprint() if self.fingerprinted else ""
-        return _Seen(
-            part, table, drawn, _extremes(table.values) if dense else np.zeros(0), levels, fingerprint
-        )
+        covariates = _covariates_of(part, table)
+        marks = [
+            None if own is None or own.sparse or not own.n_rows else chooser.marks_of(own)
+            for chooser, own in zip(self.witnesses, (table, covariates), strict=True)
+        ]
+        prints = [own.fingerprint() for own in (table, covariates) if self.fingerprinted and own is not None]
+        return _Seen(part, table, drawn, marks, "".join(prints))
 
     def _witnesses(self, seen: _Seen) -> np.ndarray:
+        pairs = zip(self.witnesses, seen.marks, strict=True)
+        return np.unique(np.array([row for chooser, own in pairs if own for row in chooser.rows(own)], int))
+
+
+class _Witnesses:
+    """Picks the rows of each block that show something new."""
+
+    def __init__(self) -> None:
+        self.levels: dict[int, set[Any] | None] = {}
+        """None once a column has too many."""
+        self.records: Any = None
+        self.fractional: set[int] = set()
+
+    def marks_of(self, table: Table) -> _Marks:
+        """The part of the work that any thread may do, in any order."""
+        columns = range(table.n_columns)
+        levels = {j: _first_rows(table, j) for j in columns if self.levels.get(j, ()) is not None}
+        fractions = {
+            j: int(found.argmax())
+            for j in columns
+            if j not in self.fractional and (found := np.floor(cells := table.values[:, j]) < cells).any()
+        }
+        return _Marks(table, _extremes(table.values), levels, fractions)
+
+    def rows(self, seen: _Marks) -> list[int]:
         table, rows = seen.table, list[int]()
-        if table.sparse:
-            return np.zeros(0, int)
         gaps = np.isnan(table.values) if table.gaps else np.zeros((1, table.n_columns), bool)
         marks = np.vstack([seen.extremes, np.where(gaps.any(axis=0), 1, -np.inf)])
         self.records = np.full(marks.shape, -np.inf) if self.records is None else self.records
@@ -163,6 +193,8 @@ class _Survey:
             )
             rows.append(int(found.argmax()))
         self.records = np.fmax(self.records, marks)
+        rows += [row for column, row in seen.fractions.items() if column not in self.fractional]
+        self.fractional.update(seen.fractions)
         for column, firsts in seen.levels.items():
             if (known := self.levels.setdefault(column, set())) is not None:
                 new = firsts.keys() - known
@@ -171,7 +203,16 @@ class _Survey:
                     self.levels[column] = None
                 else:
                     rows += [firsts[level] for level in new]
-        return np.unique(np.array(rows, int))
+        return rows
+
+
+def _covariates_of(part: Part, table: Table) -> Table | None:
+    """Of the rows that count."""
+    if (given := part.per_row.get("covariates")) is None:
+        return None
+    values, layout = read_covariates(given, len(part.rows), None)
+    values, gaps = table.of_counted(values), bool(np.isnan(values).any())
+    return Table(values, None, len(values), layout.columns, np.inf, gaps=gaps, codings=layout.codings)
 
 
 def _rows_of(part: Part, table: Table, rows: np.ndarray, weights: np.ndarray) -> Rows:
