@@ -71,6 +71,28 @@ def test_a_loaded_fit_goes_on_as_the_saved_one_would(model, tmp_path):
         assert_allclose(loaded.params[name], values, atol=1e-9)
 
 
+@pytest.mark.parametrize(
+    ("model", "engine"),
+    [
+        (pc.GMM(3), None),
+        (pc.KMeans(3), None),
+        (pc.GMM(3), pc.VI()),
+        (pc.Mixture(pc.Gaussian("diag"), 3, shared=["covariance"]), pc.EM(restarts=2)),
+    ],
+    ids=["EM", "k-means", "VI", "gradients"],
+)
+@pytest.mark.sampled(3)
+def test_a_cluster_that_vanishes_keeps_its_number_and_takes_its_rows_again(model, engine):
+    first = pc.fit(model, batch(0), engine)
+    for memory in {"forgetting": 1e-20}, {"window": 2}:
+        fit = first
+        for number in range(1, 20):
+            fit = fit.update(batch(number, CENTRES[[0, 1, 1]]), **memory)
+        assert 0 < fit.sizes[2] < 4
+        assert_allclose(fit.params["mean"], CENTRES, atol=0.5)
+        assert (fit.update(batch(0), **memory).labels == first.labels).all()
+
+
 def test_a_family_without_closed_forms_is_updated_by_gradients():
     rng = np.random.default_rng(0)
     x = rng.poisson(rng.choice([4, 15], 6300, p=[0.6, 0.4])) * (rng.random(6300) > 0.2)
@@ -105,7 +127,7 @@ def test_online_lda_nears_the_fit_to_all_documents(engine, tmp_path):
         (lambda fit: fit.update(batch(1), forgetting=2), "at most 1"),
         (lambda fit: fit.update(batch(1)[:, :1]), "fitted on 2 columns"),
         (lambda fit: fit.update(batch(1)[:0]), "no row"),
-        (lambda fit: fit.update(batch(1)[:4], window=1), "too few rows"),
+        (lambda fit: fit.update(np.zeros((40, 2)), window=1), "too few rows"),
         (lambda fit: fit.update(batch(1)).intervals(), "only the latest batch"),
         (lambda fit: pc.fit(pc.classical.DBSCAN(), batch(0)).update(batch(1)), "update is for"),
     ],

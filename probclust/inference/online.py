@@ -1,7 +1,7 @@
 """One more batch of rows: stepwise EM (Cappé and Moulines 2009), or under VI streaming variational Bayes."""
 
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -25,6 +25,11 @@ from probclust.models.kmeans import Centres
 from probclust.runtime import compiled
 
 _MOST_STEPS = 20
+_KEPT_SHARE = 0.1  # of the rows that make a stable estimate: about the fewest that make one at all
+_TOO_FEW = (
+    "this batch leaves a cluster with too few rows to estimate it, or has a row that is impossible in "
+    "every cluster: forget less, or start from a fit by VI or EM(map=True)"
+)
 
 
 class Memory(NamedTuple):
@@ -57,16 +62,24 @@ def steps_for(share: float) -> int:
 
 
 @compiled(static_argnums=1)
-def _absorb(structure: Any, rules: Rules, params: Params, past: Any, blocks: Blocks, job: Any) -> Any:
-    n_past, n_batch, steps = job
-    whole, batch = _counting(structure, n_past + n_batch), _counting(structure, n_batch)
+def _absorb(
+    structure: Any, rules: Rules, params: Params, past: Any, last: Any, blocks: Blocks, job: Any
+) -> Any:
+    """A cluster that would be left with under its `least` rows makes them up from its `last` statistics."""
+    n_past, n_batch, steps, least = job
+    n, batch = n_past + n_batch, _counting(structure, n_batch)
 
     def step(_: Any, state: Any) -> Any:
         own = batch.summarise(state[0], sweep_span(batch, rules.label, state[0], blocks, None))[1]
-        merged = whole.blend(past, own, n_batch / (n_past + n_batch))
-        return *getattr(whole, rules.parameter)(merged, state[0], blocks), own, merged
+        merged = structure.blend(past, own, n_batch / n)
+        lacking = jnp.maximum(least - n * merged.shares, 0)
+        total = n + lacking.sum()
+        held = last._replace(shares=lacking / jnp.where(lacking.any(), lacking.sum(), 1))
+        merged = structure.blend(merged, held, lacking.sum() / total)
+        stepped = getattr(_counting(structure, total), rules.parameter)(merged, state[0], blocks)
+        return *stepped, own, merged, total
 
-    return lax.fori_loop(0, steps.astype(int), step, (params, jnp.zeros(()), past, past))
+    return lax.fori_loop(0, steps, step, (params, jnp.zeros(()), past, past, n))
 
 
 @compiled()
@@ -78,21 +91,25 @@ def _counting(structure: Any, n: Any) -> Any:
     return replace(structure, **dict.fromkeys({"n", "n_labels"} & vars(structure).keys(), n))
 
 
+def remembered_sizes(solution: Solution) -> np.ndarray:
+    structure: Any = solution.structure
+    return solution.shares / solution.shares.sum() * structure.n
+
+
 def first_memory(solution: Solution, table: Table) -> Memory:
     if not solution.structure.differentiable:
         return Memory(solution.statistics, table.n)
     climber: Any = climber_on(solution.structure, table, solution.hard, Progress(False))
     sums = climber.evaluate(climber.again(solution.params).run.vector).sums
-    return Memory(jax.tree.map(lambda leaf: leaf / table.n, sums), table.n)
+    return Memory(_times(sums, 1 / table.n), table.n)
 
 
 def updated(
     solution: Solution, past: tuple[Memory, ...], table: Table, forgetting: Forgetting
 ) -> tuple[Solution, tuple[Memory, ...]]:
     kept, structure = forgetting.kept(past), solution.structure.reading(table)
-    n = table.n + sum(own.n for own in kept)
-    step = _by_gradient if structure.differentiable else _in_closed_form
-    params, statistics, own, merged = step(solution, structure, kept or [past[-1]._replace(n=0.0)], table)
+    step: Any = partial(_by_gradient, before=past) if structure.differentiable else _in_closed_form
+    params, statistics, own, merged, n = step(solution, structure, kept or [past[-1]._replace(n=0.0)], table)
     changes: dict[str, Any] = {
         "estimates": {},
         "labels": None,
@@ -127,42 +144,47 @@ def _in_closed_form(solution: Solution, structure: Any, kept: list[Memory], tabl
     past = reduce(merge, kept)
     if isinstance(structure, Centres):
         structure = replace(structure, least_size=table.weights.min() / 2)
-    job = np.array([past.n, table.n, steps_for(table.n / (past.n + table.n))])
-    params, log_prior, own, merged = to_host(
-        _absorb(structure, rules, solution.params, past.summary, structure.blocks(table), job)
+    last = solution.statistics
+    least = _least(remembered_sizes(solution), structure)
+    job = np.float64(past.n), np.float64(table.n), steps_for(table.n / (past.n + table.n)), least
+    params, log_prior, own, merged, n = to_host(
+        _absorb(structure, rules, solution.params, past.summary, last, structure.blocks(table), job)
     )
     if not np.isfinite(log_prior + merged.shares.sum()):
-        raise InputError(
-            "this batch leaves a cluster with too few rows to estimate it, or has a row that is "
-            "impossible in "
-            "every cluster: forget less, or start from a fit by VI or EM(map=True)"
-        )
-    return params, merged, own, merged
+        raise InputError(_TOO_FEW)
+    return params, merged, own, merged, float(n)
 
 
-def _by_gradient(solution: Solution, structure: Any, kept: list[Memory], table: Table) -> Any:
+def _by_gradient(
+    solution: Solution, structure: Any, kept: list[Memory], table: Table, before: tuple[Memory, ...]
+) -> Any:
     """Fisher scoring on the batch, while the earlier rows' information holds it back (Titterington 1984)."""
     structure = _counting(structure, np.float64(table.n))
     climber: Any = climber_on(structure, table, solution.hard, Progress(False))
-    past = add([jax.tree.map(lambda leaf, n=own.n: leaf * n, own.summary) for own in kept])
+    past, last = (add([_times(own.summary, own.n) for own in memories]) for memories in (kept, before))
     n = table.n + sum(own.n for own in kept)
     vector, held = climber.again(solution.params).run.vector, np.zeros(climber.geometry.size)
-    for _ in range(steps_for(table.n / n)):
+    for step in range(steps_for(table.n / n)):
         point = climber.evaluate(vector, prior_share=table.n / n)
         if not np.isfinite(point.value):
-            raise InputError("this batch has a row that is impossible in every cluster")
-        merged = add([past, point.sums])
+            raise InputError(_TOO_FEW if step else "this batch has a row that is impossible in every cluster")
+        lacking = np.maximum(_least(last.sizes, structure) - past.sizes - point.sums.sizes, 0)
+        part = lacking / np.where(lacking > 0, last.sizes, 1)
+        made_up = jax.tree.map(lambda leaf, part=part: (leaf.T * part).T if np.ndim(leaf) else 0 * leaf, last)
+        merged = add([past, own := add([point.sums, made_up])])
         root = climber.geometry.root(merged, pull := point.gradient - held)
         vector = vector + (move := root.apply(root.pull_back(pull)))
-        held += climber.geometry.information(past) * move
-    params = structure.at(vector)
+        held += climber.geometry.information(add([past, made_up])) * move
+    params, n = structure.at(vector), n + lacking.sum()
     with np.errstate(invalid="ignore", divide="ignore"):  # idle slots
         statistics = _counting(structure, n).summarise(params, merged)[1]
-    return (
-        params,
-        statistics,
-        *(
-            jax.tree.map(lambda leaf, n=count: leaf / n, own)
-            for own, count in ((point.sums, table.n), (merged, n))
-        ),
-    )
+    return params, statistics, _times(own, 1 / table.n), _times(merged, 1 / n), n
+
+
+def _least(sizes: np.ndarray, structure: Any) -> np.ndarray:
+    """No cluster is forgotten altogether, or it could not be estimated, nor take its rows if they return."""
+    return np.minimum(sizes, _KEPT_SHARE * structure.rows_needed())
+
+
+def _times(sums: Any, factor: float) -> Any:
+    return jax.tree.map(lambda leaf: leaf * factor, sums)

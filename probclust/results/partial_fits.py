@@ -10,7 +10,7 @@ import numpy as np
 from probclust.data.streamed import Chunk, Whole
 from probclust.data.table import Table
 from probclust.errors import NotAvailableError
-from probclust.inference.online import Forgetting, Memory, updated
+from probclust.inference.online import Forgetting, Memory, remembered_sizes, updated
 from probclust.inference.rows import Output
 from probclust.memory import require_memory
 from probclust.models.kmeans import Centres
@@ -131,8 +131,7 @@ class UpdatedFit(_PartialFit):
 
     @cached_property
     def sizes(self) -> np.ndarray:
-        shares = self._solution.shares[: self.k]
-        return frozen(shares / shares.sum() * sum(own.n for own in self._past))
+        return frozen(remembered_sizes(self._solution)[: self.k])
 
     @cached_property
     def undetermined(self) -> dict[str, np.ndarray]:
