@@ -25,6 +25,7 @@ class NewRows:
     used: list[str]  # by the file's names
     decimal: str
     notes: tuple[str, ...]
+    empty: list[str]  # those of `frame` with no value, by the file's names
 
     def score(self, fit: Fit) -> pd.DataFrame:
         """The columns of `Fit.to_frame`, and the log density if the model has one."""
@@ -65,15 +66,12 @@ def match_rows(fit: Fit, table: Table, options: ReadOptions) -> NewRows:
     sources = _find_columns(reader, inputs, notes)
     frame, *covariates = (_read(reader, own, found) for own, found in zip(inputs, sources, strict=True))
     used = list(dict.fromkeys(column for found in sources for column in found.values()))
-    if frame.isna().all(axis=None):
-        raise InputError(f"every cell is empty in {name_columns([table.names[column] for column in used])}")
-    if empty := [table.names[column] for name, column in sources[0].items() if frame[name].isna().all()]:
-        notes.append(f"Empty, so summed out: {', '.join(empty)}.")
+    empty = [table.names[column] for name, column in sources[0].items() if frame[name].isna().all()]
     if fit._table.remarks.groups is not None:
         notes.append("The model was fitted on groups of rows. Here each row is assigned by itself.")
     notes += reader.notes(used) + reader.check_rows(frame)
     names = [table.names[column] for column in used]
-    return NewRows(frame, covariates[0] if covariates else None, names, reader.decimal, tuple(notes))
+    return NewRows(frame, covariates[0] if covariates else None, names, reader.decimal, tuple(notes), empty)
 
 
 def _read(reader: ColumnReader, inputs: Inputs, sources: Mapping[Hashable, int]) -> pd.DataFrame:

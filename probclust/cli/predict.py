@@ -32,6 +32,7 @@ def run(arguments: argparse.Namespace) -> str:
     from probclust.cli.reading import read_parts
     from probclust.cli.report import PredictReport
     from probclust.cli.writing import RowsFile, check_destinations, write_together
+    from probclust.data.sources import name_columns
     from probclust.results.network_fit import NetworkFit
 
     options = ReadOptions.from_arguments(arguments)
@@ -47,12 +48,18 @@ def run(arguments: argparse.Namespace) -> str:
     labels, places, notes = [], [], dict[str, None]()
 
     def scored() -> Iterator[tuple[Any, Any]]:
+        empty = rows.empty  # judged on the whole file, since any one part may have no values
         for part, own in chain([first], parts):
+            empty = [name for name in empty if name in own.empty]
             results = own.score(fit)
             labels.append(results["label"].to_numpy(np.int32))
             places.append(part.places if arguments.json else part.places[:0])
             notes.update(dict.fromkeys((*part.notes, *own.notes)))
             yield part, results
+        if len(empty) == len(fit.preparation.layout.names if fit.preparation else fit.columns):
+            raise InputError(f"every cell is empty in {name_columns(rows.used)}")
+        if empty:
+            notes[f"Empty, so summed out: {', '.join(empty)}."] = None
 
     results = scored()
     head = next(results)

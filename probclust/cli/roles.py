@@ -24,9 +24,10 @@ def reason_not_to_use(table: Table, column: int, cells: np.ndarray, coding: Codi
     name = table.cells.column_names[column].strip()
     if _is_earlier_result(name, table.names):
         return "the result of an earlier run"
+    places = table.places[np.isfinite(cells)] if table.total else None
     cells = cells[np.isfinite(cells)]
     # A first column without a name is an index, and this is what pandas calls it.
-    if reason := reason_to_set_aside(name or ("" if column else "Unnamed: 0"), cells, coding):
+    if reason := reason_to_set_aside(name or ("" if column else "Unnamed: 0"), cells, coding, places):
         return reason
     if coding is not None and _is_unsplit(table):
         return "lines that were not split"

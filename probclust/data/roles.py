@@ -43,13 +43,20 @@ MOST_LEVELS = 1000
 ENOUGH_ROWS = 6
 """In fewer, a count or a sum turns up by chance."""
 _SAMPLED_LEVELS = 200
+_IN_STEP = 0.9
 _WORDS_OF_A_SENTENCE = 7
 
 
-def reason_to_set_aside(name: Hashable, cells: np.ndarray, coding: Coding | None) -> str | None:
-    """Why a column of numbers or codes says nothing about clusters, if it does not."""
+def reason_to_set_aside(
+    name: Hashable, cells: np.ndarray, coding: Coding | None, places: np.ndarray | None = None
+) -> str | None:
+    """Why a column of numbers or codes says nothing about clusters, if it does not.
+
+    If the cells are a sample, `places` says where each was among all rows.
+    """
     if coding is not None and coding.kind in ("date", "other"):
         return "dates" if coding.kind == "date" else f"of type {coding.levels.dtype}"
+    places = None if places is None else places[~np.isnan(cells)]
     cells, label = cells[~np.isnan(cells)], name.strip() if isinstance(name, str) else ""
     whole = coding is None and len(cells) and not (cells != cells.round()).any()
     if coding is None and len(cells) and _DATE_NAME.fullmatch(label) and _count_time(cells, bool(whole)):
@@ -67,9 +74,13 @@ def reason_to_set_aside(name: Hashable, cells: np.ndarray, coding: Coding | None
         return "a date, by its name"
     if len(cells) >= ENOUGH_ROWS and _spell_dates(cells):
         return "dates"
-    if len(cells) >= ENOUGH_ROWS and np.ptp(cells) == len(cells) - 1 and len(np.unique(cells)) == len(cells):
-        return "counts the rows"
-    return None
+    return "counts the rows" if len(cells) >= ENOUGH_ROWS and _count_rows(cells, places) else None
+
+
+def _count_rows(numbers: np.ndarray, places: np.ndarray | None) -> bool:
+    """In a sample, they keep step with the places, except across a line that was left out."""
+    in_step = places is not None and np.mean(np.diff(numbers) == np.diff(places)) > _IN_STEP
+    return bool(in_step or np.ptp(numbers) == len(numbers) - 1) and len(np.unique(numbers)) == len(numbers)
 
 
 def _count_time(numbers: np.ndarray, whole: bool) -> bool:

@@ -10,14 +10,17 @@ import pandas as pd
 import pytest
 from support import planted
 
-from probclust.cli import main, reading
+from probclust.cli import large_files, main, reading
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".parquet"])
 def test_parts_give_what_the_whole_file_does(suffix, tmp_path, monkeypatch, capsys):
     x, labels = planted(900, 2, 2)
     frame = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "kind": np.array(["p", "q"])[labels]})
-    frame.loc[850, "kind"], frame.loc[195:205] = "rare", np.nan
+    frame.loc[850, "kind"], frame.loc[195:205], frame.loc[290:460] = "rare", np.nan, np.nan
+    frame["no"] = np.r_[
+        :499, 498:899
+    ]  # it counts the rows that are not skipped, even in a part with no values
     path = tmp_path / f"rows{suffix}"
     frame.to_parquet(path) if suffix == ".parquet" else frame.to_csv(path, sep=";", decimal=",", index=False)
 
@@ -29,9 +32,11 @@ def test_parts_give_what_the_whole_file_does(suffix, tmp_path, monkeypatch, caps
     whole = run("whole.parquet", "cluster", path, *grid, "--save", tmp_path / "whole")[0]
     predicted = run("new.csv", "predict", tmp_path / "whole", path)
     monkeypatch.setattr(reading, "_PART_CELLS", 600)
+    monkeypatch.setattr(large_files, "MOST_LEVELS", 20)  # or every row would be in the sample
     parts = run("parts.parquet", "cluster", path, *grid, "--sample", 100, "--save", tmp_path / "parts")[0]
     assert (parts["rows"], parts["levels"]) == (899, whole["levels"])
     assert parts["best"]["bic"] == pytest.approx(whole["best"]["bic"], abs=1e-3)
+    assert parts["not_used"] == whole["not_used"] == {"no": "counts the rows"}
     assert "ranked on a sample" in " ".join(parts["notes"])
     written = [pd.read_parquet(tmp_path / name) for name in ("whole.parquet", "parts.parquet")]
     pd.testing.assert_frame_equal(*written, atol=1e-4)
