@@ -166,6 +166,7 @@ def fit_table(
 ) -> Fit:
     """`fit` on checked arguments, in a program with room for `room` clusters."""
     programs.review()
+    model.require_room(table)
     with scope():
         prepared = model.prepare(table)
         start = None if init is None else _start(init, model, table, prepared)

@@ -12,7 +12,7 @@ from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.families.base import BuiltIn, Family
 from probclust.families.categorical import Categorical
-from probclust.families.columns import Columns, read_assignment, resolve_names
+from probclust.families.columns import Columns, names_in, read_assignment, resolve_names
 from probclust.families.gaussian import Gaussian
 
 _LISTED_REASONS = 10
@@ -68,11 +68,8 @@ class Auto(BuiltIn):
         return self._with_others(numbers, categories).choose_columns(table, reasons)
 
     def settled_on(self, table: Table) -> Columns:
-        keys = (
-            key if isinstance(key, tuple | range) and key not in table.columns else (key,)
-            for key in self.overrides or {}
-        )
-        given = {name for names in keys for name in names}
+        present = set(table.columns)
+        given = {name for key in self.overrides or {} for name in names_in(key, present)}
         others = [name for name in table.columns if name not in given]
         numbers = [name for name in others if name not in table.codings]
         return self._with_others(numbers, [name for name in others if name in table.codings]).settled_on(

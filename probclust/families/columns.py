@@ -61,14 +61,17 @@ def read_assignment(families: Any, argument: str) -> dict[Hashable, Family]:
     return dict(families)
 
 
+def names_in(key: Hashable, columns: set[Hashable]) -> tuple[Hashable, ...]:
+    """A tuple is several columns, unless it is the name of one."""
+    return tuple(key) if isinstance(key, tuple | range) and key not in columns else (key,)
+
+
 def resolve_names(families: Mapping[Hashable, Family], table: Table) -> dict[tuple[Hashable, ...], Family]:
     """With every key as a tuple of the table's columns."""
-    resolved = {
-        (key,) if key in table.columns or not isinstance(key, tuple | range) else tuple(key): family
-        for key, family in families.items()
-    }
+    present = set(table.columns)
+    resolved = {names_in(key, present): family for key, family in families.items()}
     uses = Counter(name for names in resolved for name in names)
-    if absent := [name for name in uses if name not in table.columns]:
+    if absent := [name for name in uses if name not in present]:
         raise InputError(f"a family is given for {name_columns(absent)}, which the data lacks")
     if twice := [name for name, count in uses.items() if count > 1]:
         raise InputError(f"more than one family is given for {name_columns(twice)}")
@@ -124,21 +127,18 @@ class Columns(BuiltIn):
         kept = _positions(used | coded, table)
         chosen = table.remember(("kept", kept.tobytes()), lambda: table.keep_columns(kept))
         chosen = coded_columns(chosen, frozenset(coded))[0]
-        aside = {
-            name: aside.get(name, "no family is given")
-            for name in table.columns
-            if name not in chosen.columns
-        }
+        present = set(chosen.columns)
+        aside = {name: aside.get(name, "no family is given") for name in table.columns if name not in present}
         return chosen, replace(Layout.whole(table), kept=kept, set_aside=aside, codings=chosen.codings)
 
     def settled_on(self, table: Table) -> "Columns":
         joined: list[tuple[list[Hashable], Family]] = []
+        present = set(table.columns)
         for key, family in self.families.items():
-            names = [key] if key in table.columns or not isinstance(key, tuple | range) else list(key)
             same = (own for own, other in joined if _is_cellwise(family) and alike(family, other))
             if (columns := next(same, None)) is None:
                 joined.append((columns := [], family))
-            columns += [name for name in names if name in table.columns]
+            columns += [name for name in names_in(key, present) if name in present]
         families, parameters = {}, []
         for names, family in joined:
             part = table.part(_positions(names, table))

@@ -22,6 +22,7 @@ from probclust.inference.maxima import Maximum
 from probclust.inference.recording import Recorder, align, gather
 from probclust.inference.rows import score_rows
 from probclust.inference.schedules import to_host
+from probclust.memory import require_memory
 from probclust.models.base import Structure
 from probclust.runtime import compiled, parallel_map, pytree
 
@@ -115,6 +116,9 @@ class Sampler(Engine):
         whole_number("warmup", self.warmup, least=0)
         if self.draws is not None:
             whole_number("draws", self.draws, least=4)
+        # Whatever is kept, every draw has its log density, and every chain a state.
+        total = int(self.chains) * (64 * int(self.draws or 1000) + 2**14)
+        require_memory(total, f"{self.chains:,} chains of {self.draws or 1000:,} draws", "ask for fewer")
         if self.keep is not None:
             if not isinstance(self.keep, Iterable):
                 raise InputError(f"keep must be a list of parameter names, not {self.keep!r}")

@@ -9,6 +9,7 @@ import numpy as np
 from probclust.errors import InputError
 from probclust.families.base import Params
 from probclust.inference.base import Draws
+from probclust.memory import require_memory
 from probclust.models.base import Structure
 from probclust.models.coupled import BETWEEN, Coupled
 
@@ -46,6 +47,9 @@ class Recorder:
             raise InputError(f"keep names {unknown.pop()!r}, but the parameters are {', '.join(described)}")
         small = [name for name, values in described.items() if values.size * total <= _MOST_CELLS]
         kept = [*(small if keep is None else keep), *{"membership"}.intersection(described)]
+        held = {name: own.size * (total * (name in kept) + 1) for name, own in described.items()}
+        work = f"recording {total:,} draws of {max(held, key=held.__getitem__)}"
+        require_memory(24 * sum(held.values()), work, "use fewer draws or columns, or name less in keep")
         self.named: dict[str, list[np.ndarray]] = {name: [] for name in kept}
         cells = sum(leaf.size for leaf in jax.tree.leaves(example))
         self.stride = -(-cells * total // _MOST_CELLS)

@@ -17,6 +17,7 @@ from probclust.data.layout import Layout, numeric_columns
 from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.families.base import Method, Need, Params, Result, Statistics, Sums, mix
+from probclust.memory import require_memory
 
 Total = Callable[[Callable[[Block], Sums]], Sums]
 """Sums a function of a block over the rows that the schedule gave to this call."""
@@ -221,6 +222,14 @@ class Model(ABC):
         if per_row.pop("mask", None) is not None:
             raise InputError(f"{self} does not use mask, which is for an image")
         return read_table(data, **per_row)
+
+    def require_room(self, table: Table) -> None:
+        """Refuse a k whose parameters and one block of rows could not be held, before any work is done."""
+        k = self.most_clusters
+        advice = (
+            f"k = {k} is more than the number of distinct rows" if k > table.n_rows else "use a smaller k"
+        )
+        require_memory(8 * k * (4 * table.n_columns + 128), str(self), advice)
 
     def prepare(self, table: Table) -> Prepared:
         """Choose the columns, and refuse whatever would be ignored."""

@@ -21,6 +21,7 @@ from probclust.families.clusters import Clusters
 from probclust.families.gaussian.forms import Scaling
 from probclust.families.special import namespace
 from probclust.geometry.nearest import rank_scores
+from probclust.memory import require_memory
 from probclust.models.base import LabelRule, Model, Structure, Total, slots_for
 from probclust.models.population import Population
 from probclust.runtime import pytree, static, stored
@@ -71,6 +72,7 @@ class KMeans(CentreModel):
         if need != "likelihood":
             raise InputError(f"{self} has no likelihood, so no posterior: its engine is EM, without map")
         require_distinct_rows(table, self.k)
+        require_memory(8 * self.k**2, f"the distances between {self.k:,} centres", "use a smaller k")
         return Centres.of(table, self.k, room)
 
 

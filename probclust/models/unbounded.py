@@ -9,6 +9,7 @@ from probclust.data.arguments import positive, whole_number
 from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.families.base import Family, Method, Need, check_family
+from probclust.memory import require_memory
 from probclust.models.base import Model, Prepared
 from probclust.models.independent import MixtureStructure
 from probclust.models.kmeans import CentreModel, Centres, KMeans
@@ -37,6 +38,11 @@ class DirichletProcess(Model):
     @property
     def takes_sparse(self) -> bool:
         return Mixture(self.family, 1).takes_sparse
+
+    def require_room(self, table: Table) -> None:
+        # Each draw is aligned by 8 rows for each cluster. Unlike k, max_k may be above the number of rows.
+        cells = self.max_k * (32 * self.max_k + 4 * table.n_columns)
+        require_memory(8 * cells, f"max_k = {self.max_k:,}", "use a smaller one")
 
     def prepare(self, table: Table) -> Prepared:
         if table.context.known is not None:
@@ -80,6 +86,9 @@ class DPMeans(CentreModel):
     @property
     def most_clusters(self) -> int:
         return 1000
+
+    def require_room(self, table: Table) -> None:
+        """It opens clusters one at a time."""
 
     def bind(self, table: Table, need: Need, room: int) -> Centres:
         """The structure for `room` clusters."""

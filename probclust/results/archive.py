@@ -2,7 +2,6 @@
 
 import os
 import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,15 +17,17 @@ from probclust.data.scales import signature
 from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.inference.base import Draws, Outcome
+from probclust.memory import TooLargeError
 from probclust.models.base import Model
 from probclust.models.coupled import CoupledModel
+from probclust.results.consistency import check_document, rehearse
 from probclust.results.container import DOCUMENT, decode, read_header, write_document
 from probclust.results.coupled_fit import CoupledFit
 from probclust.results.fit import Fit, frozen
 from probclust.results.image_fit import ImageFit
 from probclust.results.kinds import fit_type
 from probclust.results.mixture_fit import MixtureFit, Totals
-from probclust.results.predictor import Predictor, one_hot
+from probclust.results.predictor import Predictor
 from probclust.results.specs import from_spec, to_spec, with_code_of
 from probclust.runtime import scope
 
@@ -44,21 +45,6 @@ _RUN = (
 )
 _OUTCOME = "constants", "history", "converged", "estimator", "starts", "starts_at_best", "elbo"
 _DRAWS = "named", "means", "deviations", "sampler", "trusted"
-_DAMAGE = (
-    KeyError,
-    ValueError,
-    TypeError,
-    IndexError,
-    AttributeError,
-    EOFError,
-    NotImplementedError,
-    RuntimeError,
-    MemoryError,
-    OSError,
-    SyntaxError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
 
 
 def _path(path: Any) -> Path:
@@ -155,14 +141,18 @@ def read_fit(path: Any, model: Model | None) -> Fit:
         restore = (
             _restore_coupled if isinstance(settled, CoupledModel) else getattr(settled, "restore", _restore)
         )
-        return restore(document, _hollow_table(document, layout), layout)
-    except _DAMAGE as error:
+        fit = restore(document, _hollow_table(document, layout), layout)
+        rehearse(fit)
+        return fit
+    except Exception as error:  # an edited value can fail in any way, in any library
         if model is not None and isinstance(error, InputError):
             raise
         raise _damaged(path, error) from error
 
 
 def _damaged(path: Path, error: BaseException) -> InputError:
+    if isinstance(error, TooLargeError):
+        return error
     return InputError(f"{path} is damaged ({type(error).__name__}: {error})")
 
 
@@ -177,11 +167,13 @@ def _read(file: Any, path: Path) -> dict[str, Any]:
         )
     try:
         with zipfile.ZipFile(file) as archive:
-            header: Any = read_header(archive) if DOCUMENT in archive.namelist() else None
+            size = os.fstat(file.fileno()).st_size
+            header: Any = read_header(archive, size) if DOCUMENT in archive.namelist() else None
             known = isinstance(header, dict) and header.get("format") == FORMAT
             if known and header["version"] <= VERSION:
-                return decode(header, archive, from_spec)
-    except _DAMAGE as error:
+                check_document(document := decode(header, archive, from_spec))
+                return document
+    except Exception as error:
         raise _damaged(path, error) from error
     if not known:
         raise foreign
@@ -209,22 +201,19 @@ def _restore(document: Mapping[str, Any], table: Table, layout: Layout) -> Fit:
     )
     fit._bootstraps.update({key: _draws(own) for key, own in document["bootstraps"].items()})
     labels, shares = rows["labels"], rows["responsibilities"]
-    shares = one_hot(labels, len(sizes)) if shares is None else shares
     arrays = {
         "sizes": sizes,
         "history": history,
         "labels": labels,
         "entropy": rows["entropy"],
-        "responsibilities": shares,
-    }
-    if shares.shape != (table.n_input_rows, fit.k):
-        raise ValueError("the responsibilities do not match the rows")
+    } | ({} if shares is None else {"responsibilities": shares})
     for array in arrays.values():
         array.flags.writeable = False
     totals = document["totals"] and Totals(**document["totals"])
     vars(fit).update(
         arrays,
         _predictor=predictor,
+        _counted_labels=table.of_counted(labels),  # hard responsibilities follow from them, if asked for
         _totals=totals,
         _n_parameters=document["n_parameters"],
         _n_gaps=rows["gaps"],
@@ -237,8 +226,6 @@ def _restore(document: Mapping[str, Any], table: Table, layout: Layout) -> Fit:
 
 def _restore_coupled(document: Mapping[str, Any], table: Table, layout: Layout) -> Fit:
     model, shares = document["settled_model"], document["rows"]["responsibilities"]
-    if shares.shape != (table.n_input_rows, model.most_clusters):
-        raise ValueError("the responsibilities do not match the rows")
     fitted = table.of_counted(shares)
     if (of_columns := document["column_responsibilities"]) is not None:
         fitted = np.block(

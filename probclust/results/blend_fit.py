@@ -15,6 +15,7 @@ from probclust.inference.base import Outcome
 from probclust.inference.bootstrap import Resampler
 from probclust.inference.bp import BP
 from probclust.inference.progress import Progress
+from probclust.memory import require_sample_memory
 from probclust.models.base import Prepared
 from probclust.models.blend.model import BlendModel
 from probclust.models.blend.posterior import PROPORTIONS
@@ -229,6 +230,7 @@ class BlendFit(CoupledFit):
         """`n` new rows, each with proportions from the prior. Sparse counts are a CSR array."""
         check_covariates_given(self._table, covariates)
         n, rng = whole_number("n", n, least=0), np.random.default_rng(read_seed(seed))
+        require_sample_memory(n, self.k + (1 if self._was_sparse else len(self.columns)))
         shares, vocabulary = rng.dirichlet(self.alpha, n), self._vocabulary
         if isinstance(vocabulary, Text):
             counts = vocabulary.write(np.full(n, vocabulary.family.total), shares, self.params["topics"], rng)

@@ -13,8 +13,14 @@ import numpy as np
 from probclust.data.codings import plain
 from probclust.families.gaussian.matrices import dense, is_diagonal
 from probclust.files import replacing
+from probclust.memory import require_memory
 
 DOCUMENT = "fit.json"
+_KINDS = "biufMm"
+_DEEPEST = 64
+_MOST_EXPANSION, _SMALL = 100, 2**22  # times the file's size; bytes
+_BYTES_A_CHARACTER = 50  # of JSON, at worst, once it is parsed and decoded
+_ADVICE = "open it on a larger machine"
 
 
 def write_document(path: Path, document: Any, encode_object: Callable[[Any], Any]) -> None:
@@ -30,7 +36,7 @@ def write_document(path: Path, document: Any, encode_object: Callable[[Any], Any
         def encode(value: Any) -> Any:
             if hasattr(value, "__array__") and not dataclasses.is_dataclass(value):
                 array = np.asarray(value)
-                if array.ndim == 0 or array.dtype.kind not in "biufMm":
+                if array.ndim == 0 or array.dtype.kind not in _KINDS:
                     return encode(plain(array[()]) if array.ndim == 0 else [plain(cell) for cell in array])
                 if (
                     array.ndim > 2
@@ -59,28 +65,55 @@ def write_document(path: Path, document: Any, encode_object: Callable[[Any], Any
         archive.writestr(DOCUMENT, json.dumps(encode(document), allow_nan=False))
 
 
-def read_header(archive: zipfile.ZipFile) -> Any:
+def read_header(archive: zipfile.ZipFile, file_size: int) -> Any:
     """The document with its tags left as they are."""
-    return json.loads(archive.read(DOCUMENT))
+    members = archive.infolist()
+    # Only deflate can be read a bounded piece at a time. It is what a user who zips a fit again will get.
+    if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
+        raise ValueError("it is compressed by a method other than deflate")
+    size = sum(member.file_size for member in members)
+    if size > _MOST_EXPANSION * file_size + _SMALL:
+        raise ValueError(f"its {file_size:,} bytes claim to hold {size:,}")
+    length = archive.getinfo(DOCUMENT).file_size
+    require_memory(size + _BYTES_A_CHARACTER * length, "this fit", _ADVICE)
+    with archive.open(DOCUMENT) as member:
+        return json.loads(member.read(length))
+
+
+def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    size = archive.getinfo(name).file_size
+    with archive.open(name) as member:
+        if np.lib.format.read_magic(member) != (1, 0):
+            raise ValueError(f"{name} has an unknown format")
+        shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+        if dtype.kind not in _KINDS or dtype.itemsize > 8:
+            raise ValueError(f"{name} holds values of type {dtype}")
+        # An empty array could have an axis of any length. Reading to the end also verifies the checksum.
+        if math.prod(shape) * dtype.itemsize != size - member.tell() or max(shape, default=0) > size + _SMALL:
+            raise ValueError(f"{name} does not have the size of its shape, {shape}")
+        member.seek(0)
+        array = np.lib.format.read_array(member, allow_pickle=False)
+    return array.astype(dtype.newbyteorder("="), copy=False)
 
 
 def decode(value: Any, archive: zipfile.ZipFile, decode_object: Callable[[Any], Any]) -> Any:
-    def fetch(name: str) -> np.ndarray:
-        with archive.open(name) as member:
-            array = np.lib.format.read_array(member, allow_pickle=False)
-            if member.read(1):  # reading to the end also verifies the checksum
-                raise ValueError(f"{name} is longer than its array")
-        return array
+    unread = set(archive.namelist())
 
-    def walk(value: Any) -> Any:
+    def fetch(name: str) -> np.ndarray:
+        unread.remove(name)  # or a short document could ask for a large array without end
+        return _read_array(archive, name)
+
+    def walk(value: Any, depth: int) -> Any:
+        if depth > _DEEPEST:
+            raise ValueError("it is nested too deeply")
         if isinstance(value, list):
-            return list(map(walk, value))
+            return [walk(item, depth + 1) for item in value]
         if not isinstance(value, dict):
             return value
         tag = next((key for key in value if key.startswith("$")), None)
-        return (
-            {key: walk(item) for key, item in value.items()} if tag is None else tags[tag](walk(value[tag]))
-        )
+        if tag is None:
+            return {key: walk(item, depth + 1) for key, item in value.items()}
+        return tags[tag](walk(value[tag], depth + 1))
 
     tags: dict[str, Callable[[Any], Any]] = {
         "$array": fetch,
@@ -90,4 +123,4 @@ def decode(value: Any, archive: zipfile.ZipFile, decode_object: Callable[[Any], 
         "$float": float,
         "$object": decode_object,
     }
-    return walk(value)
+    return walk(value, 0)

@@ -16,6 +16,7 @@ from probclust.inference.em import EM
 from probclust.inference.gibbs import Gibbs
 from probclust.inference.progress import Progress
 from probclust.inference.rows import score_rows
+from probclust.memory import require_sample_memory
 from probclust.models.base import Prepared
 from probclust.models.coupled import Start
 from probclust.models.population import Population
@@ -296,6 +297,7 @@ class ImageFit(CoupledFit):
     def sample(self, n: int, seed: Any = 0) -> np.ndarray:
         """`n` images with labels from the responsibilities, new values, and NaN outside the mask."""
         rng, n = np.random.default_rng(read_seed(seed)), whole_number("n", n)
+        require_sample_memory(n, np.prod(self._grid.shape) * len(self._layout.columns))
         with scope():
             rows = (
                 self._population.clusters.simulate(draw_levels(self._shares, rng), None, rng)

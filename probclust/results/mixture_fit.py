@@ -15,6 +15,7 @@ from probclust.families.clusters import unseen_columns
 from probclust.inference.base import Draws, Solution
 from probclust.inference.bootstrap import bootstrap
 from probclust.inference.progress import Progress
+from probclust.memory import require_sample_memory
 from probclust.models.independent import MixtureStructure
 from probclust.models.kmeans import Centres
 from probclust.results import report
@@ -381,6 +382,7 @@ class MixtureFit(Fit):
         self._mixture("distribution to sample")
         check_covariates_given(self._table, covariates)
         n, rng = whole_number("n", n, least=0), np.random.default_rng(read_seed(seed))
+        require_sample_memory(n, len(self._layout.columns) + self.k)
         if covariates is not None:
             covariates = read_covariates(covariates, n, self._table.covariate_layout)[0]
         return self._as_given(self._layout.write(self._predictor.sample(n, covariates, rng)))

@@ -17,6 +17,7 @@ from probclust.families.base import read_clusters
 from probclust.families.special import log_gamma
 from probclust.inference.base import Draws
 from probclust.inference.rows import log_joint_of
+from probclust.memory import require_sample_memory
 from probclust.models.base import Prepared
 from probclust.models.coupled import BETWEEN, Start
 from probclust.models.membership import log_softmax
@@ -319,6 +320,9 @@ class NetworkFit(CoupledFit):
         """A new graph as a CSR array: on the fitted nodes, or on `n` others that are drawn from them."""
         rng, linker = np.random.default_rng(read_seed(seed)), self._linker
         if n is not None and whole_number("n", n) != self._table.n_rows:
+            # The rates stay as they are, so the links grow with the pairs.
+            ends = self._table.n_columns if self._settled.bipartite else min(n, 2**63)
+            require_sample_memory(n, self.k + ends * self._facts["weight"] / self.n)
             linker = linker.of_nodes(rng.integers(self._table.n_rows, size=n))
         return linker.simulate(rng).astype(np.int64)
 

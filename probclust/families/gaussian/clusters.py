@@ -54,7 +54,7 @@ class GaussianClusters(Clusters):
     def restored(self, count: int) -> tuple[Any, Any]:
         whitener: Any
         pivots: Any
-        mean, matrices, d = self.params["mean"], self._matrices, self.table.n_columns
+        mean, matrices, d = self.by_column("mean"), self._matrices, self.table.n_columns
         diagonal = matrices.ndim == 2
         unit: Any = np.sqrt(
             np.median(matrices if diagonal else np.diagonal(matrices, axis1=1, axis2=2), axis=0)

@@ -21,6 +21,9 @@ from probclust.families.gaussian.components import Gaussians
 from probclust.families.gaussian.constraints import Constraint
 from probclust.families.gaussian.forms import Scaling, fast_form
 from probclust.families.gaussian.prior import PseudoRows
+from probclust.memory import require_memory
+
+_MATRIX_COPIES = 16  # statistics, factors, and the points that an accelerated step extrapolates from
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,11 @@ class Gaussian(BuiltIn):
                 f"{', '.join(NAMES)}"
             )
 
+    def _require_room(self, d: int, k: int) -> None:
+        if self._code(d)[2] != "I":
+            work = f"covariance {self.covariance!r} on {d:,} columns"
+            require_memory(8 * _MATRIX_COPIES * k * d * d, work, "use covariance='diag' or 'spherical'")
+
     @property
     def always_shared(self) -> tuple[str, ...]:
         return () if "V" in self._code(len(self.prior_mean)) else ("covariance",)
@@ -74,7 +82,7 @@ class Gaussian(BuiltIn):
         return independent_columns(table)
 
     def adapt(self, table: Table, within: Within) -> "Gaussian":
-        d = table.n_columns
+        self._require_room(d := table.n_columns, 1)
         _, shape, orientation = list(self._code(d))
         mean = _setting("prior_mean", self.prior_mean, lambda: scales_of(table).centre, (d,))
         full = np.ndim(self.prior_scale) == 2
@@ -141,7 +149,7 @@ class Gaussian(BuiltIn):
         return GaussianClusters(self, table, params)
 
     def tuned(self, table: Table, need: Need, k: int, within: Within) -> Gaussians:
-        d = table.n_columns
+        self._require_room(d := table.n_columns, k)
         code, scales = self._code(d), scales_of(table)
         centre: Any = scales.centre
         unit: Any = np.full(d, common_spread(scales)) if depends_on_units(code) else scales.spread

@@ -1,6 +1,7 @@
 """Stacks of covariance matrices, held as slots x d x d or, when diagonal, as slots x d."""
 
 import mmap
+import sys
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,6 +9,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from probclust.memory import require_memory
+
+_UNRESERVED = 0x4000  # Linux's MAP_NORESERVE. Without it, a map that is larger than the memory is refused
 _SMALL = 16  # columns; up to here a library call costs more than the arithmetic
 
 
@@ -54,13 +58,22 @@ def diagonal_precision(whitener: Any) -> Any:
     return whitener**2 if whitener.ndim == 2 else (whitener**2).sum(axis=1)
 
 
+class _DiagonalPages(mmap.mmap):
+    """The memory of matrices that are known to be diagonal."""
+
+
 def dense(diagonals: np.ndarray) -> np.ndarray:
     """Diagonal matrices in full. They lie in fresh pages, so the zeros of wide ones take no memory."""
     d = diagonals.shape[-1]
-    matrices = np.frombuffer(
-        mmap.mmap(-1, 8 * diagonals.size * d, access=mmap.ACCESS_COPY), np.float64
-    ).reshape(*diagonals.shape, d)
+    work = f"reporting {diagonals.size // d:,} covariances of {d:,} columns"
+    require_memory(diagonals.size * min(8 * d, mmap.PAGESIZE), work, "use fewer columns, clusters or draws")
+    private: Any = (
+        {"flags": mmap.MAP_PRIVATE | _UNRESERVED} if sys.platform == "linux" else {"access": mmap.ACCESS_COPY}
+    )
+    pages = _DiagonalPages(-1, 8 * diagonals.size * d, **private)
+    matrices = np.ndarray((*diagonals.shape, d), np.float64, pages)
     matrices[..., np.arange(d), np.arange(d)] = diagonals
+    matrices.flags.writeable = False
     return matrices
 
 
@@ -117,4 +130,7 @@ def _beside_identity(matrices: Array) -> Array:
 
 
 def is_diagonal(matrices: np.ndarray) -> bool:
+    whole: Any = matrices.base if isinstance(matrices.base, np.ndarray) else matrices
+    if isinstance(whole.base, _DiagonalPages) and matrices.shape[-2:] == whole.shape[-2:]:
+        return True  # reading all the zeros of wide ones would take minutes
     return np.count_nonzero(matrices) == np.count_nonzero(np.diagonal(matrices, axis1=-2, axis2=-1))

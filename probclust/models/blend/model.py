@@ -19,6 +19,7 @@ from probclust.families.linear import require_cells
 from probclust.families.multinomial import Multinomial
 from probclust.families.special import is_count
 from probclust.families.student import StudentT
+from probclust.memory import in_units
 from probclust.models.base import Prepared
 from probclust.models.blend.emissions import Simplices
 from probclust.models.blend.structure import Blend
@@ -87,6 +88,16 @@ class BlendModel(CoupledModel):
             table = keep_covariates(table, names)
         return self.family.choose_columns(table)
 
+    def require_room(self, table: Table) -> None:
+        self._require_cells(table.n_columns + table.n_rows)
+
+    def _require_cells(self, each: int) -> None:
+        if (cells := self.k * each) > MOST_CELLS:
+            raise InputError(
+                f"{self} would need tables of {cells:,} numbers on this data, each {in_units(8 * cells)} of "
+                f"memory, and the limit is {MOST_CELLS:,}"
+            )
+
     def couple(self, table: Table, room: int) -> Blend:
         vocabulary = vocabulary_of(self.family)
         words = (
@@ -94,10 +105,7 @@ class BlendModel(CoupledModel):
             if isinstance(vocabulary, Sections)
             else table.n_rows * table.n_columns
         )
-        if (cells := self.k * (words + table.n_rows)) > MOST_CELLS:
-            raise InputError(
-                f"{self} would need tables of {cells:,} numbers on this data, and the limit is {MOST_CELLS:,}"
-            )
+        self._require_cells(words + table.n_rows)
         matrix, slots = vocabulary.tokens(table), self.k
         if not matrix.nnz:
             raise InputError("every count is 0")

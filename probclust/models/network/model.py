@@ -14,6 +14,7 @@ from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.families.auto import Auto
 from probclust.families.base import Family, check_family
+from probclust.memory import require_memory
 from probclust.models.base import Prepared
 from probclust.models.coupled import MOST_CELLS, CoupledModel
 from probclust.models.network.attributes import Attributes
@@ -78,6 +79,10 @@ class BlockModel(CoupledModel):
             **given,
             **dict(zip(("directed", "bipartite", "weighted"), self.reading, strict=True)),
         )
+
+    def require_room(self, table: Table) -> None:
+        k = sum(self.ks)
+        require_memory(8 * k * (k + table.n_rows), str(self), f"the limit is {_MOST_BLOCKS} blocks")
 
     def prepare(self, table: Table) -> Prepared:
         bipartite = bool(self.reading[1]) or table.n_rows != table.n_columns

@@ -14,6 +14,7 @@ from probclust.data.sources import numeric_array
 from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.families.base import Family, check_family
+from probclust.memory import in_units
 from probclust.models.base import Prepared
 from probclust.models.coupled import MOST_CELLS, CoupledModel
 from probclust.models.potts.lattice import Pixels
@@ -48,7 +49,10 @@ class Potts(CoupledModel):
         object.__setattr__(self, "k", whole_number("k", self.k))
         object.__setattr__(self, "channel_axis", check_channel_axis(self.channel_axis))
         if self.k > _MOST_CLASSES:
-            raise InputError(f"k = {self.k} is above the limit of {_MOST_CLASSES} classes: use pc.quantise")
+            raise InputError(
+                f"k = {self.k} is above the limit of {_MOST_CLASSES} classes, and would need "
+                f"{in_units(4 * 10**6 * self.k)} of memory for each million pixels: use pc.quantise"
+            )
         if self.coupling is not None:
             object.__setattr__(self, "coupling", float(non_negative("coupling", self.coupling)))
         if self.spacing is not None:
