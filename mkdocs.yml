@@ -63,6 +63,7 @@ nav:
       - images.md
       - classical.md
       - posteriors.md
+      - scale.md
   - Judge:
       - selection.md
       - checks.md

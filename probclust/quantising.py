@@ -15,6 +15,8 @@ from probclust.results.fit import Fit
 
 
 class Quantised(NamedTuple):
+    """The result of `pc.quantise`."""
+
     image: np.ndarray
     """Of the input's shape and type. Alpha, and the pixels outside the mask, are as they were."""
     labels: np.ndarray

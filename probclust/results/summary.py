@@ -75,7 +75,8 @@ def known_classes(fit: "Fit") -> list[str]:
 def about_columns(fit: "Fit") -> list[str]:
     lines = []
     if fit.pseudo:
-        lines.append("With sampling weights, the scores are pseudo-likelihoods.")
+        narrow = ", and the posterior is too narrow: EM's intervals allow for them" * bool(fit._solution.posterior)
+        lines.append(f"With sampling weights, the scores are pseudo-likelihoods{narrow}.")
     for columns, family in getattr(fit, "families", {}).items():
         shown = ", ".join(map(str, columns[:_MOST_LINES])) + f" and {len(columns) - _MOST_LINES} more" * (
             len(columns) > _MOST_LINES

@@ -18,6 +18,8 @@ _FEW_COLUMNS = 10  # with more, the tree visits most rows for every probe
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Hopkins:
+    """The result of `pc.hopkins`."""
+
     statistic: float
     """About 0.5 for uniform rows, near 1 for clustered ones, and near 0 for evenly spaced ones."""
     p_value: float
