@@ -30,12 +30,11 @@ from probclust.classical.fit import GradedFit
 from probclust.classical.method import Method
 from probclust.data.arguments import read_seed, whole_number
 from probclust.data.context import read_weights
-from probclust.data.scales import count_distinct
 from probclust.data.sources import Source
 from probclust.data.table import find_distinct
 from probclust.errors import InputError
 from probclust.families.clusters import draw_levels
-from probclust.families.gaussian.codes import code_of
+from probclust.families.gaussian.family import Gaussian, TooFewRowsError
 from probclust.geometry.distances import Distance
 from probclust.inference.base import Engine
 from probclust.inference.em import EM
@@ -63,9 +62,6 @@ class _Estimator(BaseEstimator):
     def _model(self) -> Model:
         raise NotImplementedError
 
-    def _engine(self, X: Any, weights: np.ndarray | None) -> Engine | None:
-        return self.engine
-
     def _read(self, X: Any, reset: bool = False) -> Any:
         """Frames stay frames, so that the fit has their names, index and categories."""
         if not reset:
@@ -90,22 +86,23 @@ class _Estimator(BaseEstimator):
             return read_seed(self.random_state)
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
+    def _solve(self, X: Any, engine: Engine | None, weights: Any, options: dict[str, Any]) -> Fit:
+        model = self._model()
+        if weights is not None and (weights % 1).any():
+            return api.fit(model, X, engine, sampling_weights=weights, **options)
+        if self.engine is None and _can_sort(model, X, options):
+            return _fit_sorted(model, X, engine, weights, options)
+        return api.fit(model, X, engine, **{"frequencies": weights} | options)
+
     def _fit(self, X: Any, sample_weight: Any, **options: Any) -> Any:
         """Sets what all the estimators have, and returns the data as it was read."""
-        model, X = self._model(), self._read(X, reset=True)
-        weights = _weights(sample_weight, X)
-        fractional = weights is not None and (weights % 1).any()
+        X = self._read(X, reset=True)
         options |= {"seed": self._seed(), "progress": False}
-        engine = self._engine(X, weights)
-        if fractional or self.engine is not None or not _can_sort(model, X, options):
-            kind = "sampling_weights" if fractional else "frequencies"
-            self.fit_ = api.fit(model, X, engine, **options, **{kind: weights})
-        else:
-            self.fit_ = _fit_sorted(model, X, engine, weights, options)
+        self.fit_ = self._solve(X, self.engine, _weights(sample_weight, X), options)
         self.labels_ = self.fit_.labels.astype(np.int64)
         self.n_iter_, self.converged_ = len(self.fit_.history), bool(self.fit_.converged)
         if not self.converged_:
-            warnings.warn(f"{model} did not converge: see fit_.summary()", ConvergenceWarning, stacklevel=3)
+            warnings.warn("The fit did not converge: see fit_.summary()", ConvergenceWarning, stacklevel=3)
         return X
 
     def _rows(self, X: Any) -> tuple[Fit, Any]:
@@ -120,12 +117,16 @@ class _Estimator(BaseEstimator):
 def _weights(sample_weight: Any, X: Any) -> np.ndarray | None:
     if sample_weight is None:
         return None
+    if not hasattr(X, "shape"):
+        raise InputError(f"sample_weight is for the rows of a table, not for a {type(X).__name__}")
     # By position, as everywhere in scikit-learn, even if they have an index.
-    return read_weights("sample_weight", np.asarray(sample_weight), Source(None, (np.shape(X)[0], 1)))
+    return read_weights("sample_weight", np.asarray(sample_weight), Source(None, (X.shape[0], 1)))
 
 
 def _can_sort(model: Model, X: Any, options: dict[str, Any]) -> bool:
-    if not isinstance(model, mixture.Mixture | kmeans.KMeans | blend.LDA):
+    # Not `Auto`, say, which would take a column of distinct, sorted numbers for row numbers.
+    gaussian = isinstance(model, mixture.Mixture) and type(model.family) is Gaussian
+    if not (gaussian or isinstance(model, kmeans.KMeans | blend.LDA)):
         return False
     if any(value is not None for name, value in options.items() if name not in ("seed", "progress")):
         return False
@@ -139,6 +140,7 @@ def _fit_sorted(model: Model, X: Any, engine: Any, weights: Any, options: dict[s
     in sorted order, and the solution is then given the rows as they came.
     """
     table = model.read(X, frequencies=weights)
+    model.require_room(table)
     model.prepare(table)  # so that a refusal names the user's row
     rows = table.input_rows
     firsts, copies = find_distinct(table.dense(slice(None)))
@@ -209,28 +211,14 @@ class GMM(DensityMixin, _Estimator):
     def _model(self) -> Model:
         return mixture.GMM(self.k, self.covariance)
 
-    def _engine(self, X: Any, weights: np.ndarray | None) -> Engine | None:
-        if self.engine is not None or code_of(self.covariance)[2] == "I":
-            return self.engine
-        # Only a table that may be too wide is read twice. Its first rows nearly always show that it is not.
-        model, head = self._model(), slice(4 * X.shape[1])
-        for rows in (head, slice(None)):
-            own = None if weights is None else 2.0 * (weights[rows] > 0)
-            try:
-                table = model.read(X[rows], frequencies=own)
-                table = table if rows is head else model.prepare(table).table
-            except InputError:
-                continue  # the fit will say why
-            if count_distinct(table, table.n_columns + 1) > table.n_columns:
-                return None
-            if rows is not head:
-                warnings.warn(
-                    f"{model} has no maximum likelihood with no more distinct rows than columns, so this "
-                    "is the posterior mode: consider covariance='diag'",
-                    stacklevel=4,
-                )
-                return EM(map=True)
-        return None
+    def _solve(self, X: Any, engine: Engine | None, weights: Any, options: dict[str, Any]) -> Fit:
+        try:
+            return super()._solve(X, engine, weights, options)
+        except TooFewRowsError as refusal:
+            if engine is not None:
+                raise
+            warnings.warn(f"This is the posterior mode, since for maximum likelihood {refusal}", stacklevel=4)
+        return super()._solve(X, EM(map=True), weights, options)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         self._fit(X, sample_weight)
@@ -251,8 +239,12 @@ class GMM(DensityMixin, _Estimator):
 
     def _shaped(self, of_variances: Any, of_matrices: Any, rebuilt: bool = False) -> np.ndarray:
         check_is_fitted(self)
-        matrices, embedding = self.fit_.params["covariance"], self._embedding(rebuilt)
-        name = self.fit_.model.family.covariance
+        fit: Any = self.fit_
+        matrices, embedding, name = (
+            fit.params["covariance"],
+            self._embedding(rebuilt),
+            fit.model.family.covariance,
+        )
         if name in ("diag", "spherical"):
             values = of_variances(np.diagonal(matrices, axis1=1, axis2=2))
             return values[:, 0] if name == "spherical" else values @ embedding**2

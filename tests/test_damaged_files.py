@@ -2,6 +2,7 @@
 
 import io
 import json
+import struct
 import tracemalloc
 import zipfile
 from contextlib import suppress
@@ -131,6 +132,12 @@ def test_a_small_file_cannot_ask_for_much_memory(change, compression, message, t
         assert tracemalloc.get_traced_memory()[1] < 10**7
     finally:
         tracemalloc.stop()
+
+
+def test_a_file_that_claims_to_span_disks(tmp_path):
+    whole, locator = MIXTURE.read_bytes(), struct.pack("<4sLQL", b"PK\x06\x07", 1, 0, 2)
+    (tmp_path / "fit").write_bytes(whole[:-22] + locator + whole[-22:])
+    assert not opens(tmp_path / "fit")
 
 
 def test_a_fit_that_was_zipped_again_still_opens(tmp_path):

@@ -1,9 +1,14 @@
-"""Small inputs on which clustering code tends to be wrong without saying so. All with default settings."""
+"""Small inputs on which clustering code tends to be wrong without saying so. All with default settings.
+
+Case 5 is in test_reference_tables.py, 26 to 28 in test_topics.py, 29 in test_networks.py, and 30 in
+test_engines.py.
+"""
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
+from kinds_of_fit import KINDS
 from scipy.stats import norm
 from support import CODES, blobs, dataset, log_density, measurements, planted, same_partition
 
@@ -294,4 +299,18 @@ def test_32_same_seed(model, rows):
     np.testing.assert_array_equal(fits[0].responsibilities, fits[1].responsibilities)
     np.testing.assert_array_equal(fits[0].history, fits[1].history)
     assert same_partition(fits[0].labels, pc.fit(model, x, seed=jax.random.key(3)).labels)
+    assert dict(jax.config.values) == settings
+
+
+@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.sampled(9)
+def test_32_same_seed_for_every_kind_of_fit(name):
+    settings, results = dict(jax.config.values), []
+    for legacy_seed in (1, 2):
+        np.random.seed(legacy_seed)  # noqa: NPY002
+        state = np.random.get_state()  # noqa: NPY002
+        fit = KINDS[name].fit()
+        results.append((fit.responsibilities, fit.params, fit.history))
+        np.testing.assert_equal(np.random.get_state(), state)  # noqa: NPY002
+    np.testing.assert_equal(*results)
     assert dict(jax.config.values) == settings

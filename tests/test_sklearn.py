@@ -89,7 +89,7 @@ def test_too_few_rows_for_a_full_covariance():
     with pytest.warns(UserWarning, match="posterior mode"):
         assert GMM(1).fit(X[:2]).fit_.estimator == "MAP"
     with pytest.raises(pc.InputError, match="diag"):
-        GMM(1, engine=pc.EM()).fit(np.eye(3)[:2] * [1, 2, 3] + [[0, 0, 0], [0, 0, 1]])
+        GMM(1, engine=pc.EM()).fit(X[:2])
 
 
 @pytest.mark.parametrize("weights", [None, REPEATS, REPEATS / REPEATS.sum()], ids=["none", "whole", "shares"])
@@ -184,6 +184,7 @@ def test_the_fields_of_a_model_are_nested_parameters():
     "name",
     [name if name in ("gmm", "kmeans", "blocks", "tree", "medoids") else slow(name) for name in KINDS],
 )
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")  # the chains are short
 def test_any_model(name):
     kind, fit = KINDS[name], KINDS[name].fit()
     options = dict(kind.options or {})
@@ -214,6 +215,11 @@ def test_a_frame_of_mixed_columns():
     shares = own.fit_transform(frame)
     assert shares.index.equals(frame.index) and list(shares) == ["clusterer0", "clusterer1"]
     assert pc.metrics.ari(own.predict(frame), segments) > 0.85
+
+
+def test_counts_that_repeat_are_not_taken_for_row_numbers():
+    counts = np.repeat(np.arange(40), 3)[:, None]
+    assert Clusterer(pc.Mixture(pc.Auto(), 1)).fit(counts).params_["mean"].item() == pytest.approx(19.5)
 
 
 def test_precomputed_distances_are_split_both_ways():

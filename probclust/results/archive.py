@@ -134,9 +134,9 @@ def read_fit(path: Any, model: Model | None) -> Fit:
             document = _read(file, path)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
-    if model is not None:
-        document |= {"model": model, "settled_model": with_code_of(document["settled_model"], model)}
     try:
+        if model is not None:
+            document |= {"model": model, "settled_model": with_code_of(document["settled_model"], model)}
         settled, layout = document["settled_model"], _layout(document["columns"])
         restore = (
             _restore_coupled if isinstance(settled, CoupledModel) else getattr(settled, "restore", _restore)
@@ -156,27 +156,27 @@ def _damaged(path: Path, error: BaseException) -> InputError:
     return InputError(f"{path} is damaged ({type(error).__name__}: {error})")
 
 
+def _is_fit(header: Any) -> bool:
+    return isinstance(header, dict) and header.get("format") == FORMAT
+
+
 def _read(file: Any, path: Path) -> dict[str, Any]:
-    foreign = InputError(f"{path} is not a saved probclust fit")
-    if not zipfile.is_zipfile(file):
-        file.seek(0)
-        raise (
-            InputError(f"{path} is cut short: it was not copied whole")
-            if file.read(2) in (b"PK", b"")
-            else foreign
-        )
+    header: Any = None
     try:
-        with zipfile.ZipFile(file) as archive:
-            size = os.fstat(file.fileno()).st_size
-            header: Any = read_header(archive, size) if DOCUMENT in archive.namelist() else None
-            known = isinstance(header, dict) and header.get("format") == FORMAT
-            if known and header["version"] <= VERSION:
-                check_document(document := decode(header, archive, from_spec))
-                return document
+        if zipped := zipfile.is_zipfile(file):
+            with zipfile.ZipFile(file) as archive:
+                if DOCUMENT in archive.namelist():
+                    header = read_header(archive, os.fstat(file.fileno()).st_size)
+                if _is_fit(header) and header["version"] <= VERSION:
+                    check_document(document := decode(header, archive, from_spec))
+                    return document
     except Exception as error:
         raise _damaged(path, error) from error
-    if not known:
-        raise foreign
+    file.seek(0)
+    if not zipped and file.read(2) in (b"PK", b""):
+        raise InputError(f"{path} is cut short: it was not copied whole")
+    if not _is_fit(header):
+        raise InputError(f"{path} is not a saved probclust fit")
     raise InputError(
         f"{path} has format version {header['version']}, and this probclust reads up to {VERSION}: upgrade it"
     )

@@ -301,6 +301,8 @@ def rehearse(fit: Fit) -> None:
         elif isinstance(fit, BlendFit):
             words = fit._vocabulary.tokens(row).shape[1]
             _require(fit._vocabulary.logs(row, fit.params).shape == (words, fit.k), "params")
-        elif not isinstance(fit, CoupledFit):  # a row of zeros has no cosine distance
+        elif not isinstance(fit, CoupledFit):
+            fit.to_frame()
+            # A row of zeros has no cosine distance.
             centres = [own[:1] for own in fit.params.values() if own.ndim == 2]
             fit._labels_of(row.of_rows(centres[0], None) if centres else row)

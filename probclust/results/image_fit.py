@@ -297,7 +297,7 @@ class ImageFit(CoupledFit):
     def sample(self, n: int, seed: Any = 0) -> np.ndarray:
         """`n` images with labels from the responsibilities, new values, and NaN outside the mask."""
         rng, n = np.random.default_rng(read_seed(seed)), whole_number("n", n)
-        require_sample_memory(n, np.prod(self._grid.shape) * len(self._layout.columns))
+        require_sample_memory(n, self._grid.inside.size * len(self._layout.columns))
         with scope():
             rows = (
                 self._population.clusters.simulate(draw_levels(self._shares, rng), None, rng)

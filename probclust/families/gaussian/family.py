@@ -26,6 +26,10 @@ from probclust.memory import require_memory
 _MATRIX_COPIES = 16  # statistics, factors, and the points that an accelerated step extrapolates from
 
 
+class TooFewRowsError(InputError):
+    """The likelihood has no maximum, though the posterior has a mode."""
+
+
 @dataclass(frozen=True)
 class Gaussian(BuiltIn):
     """A multivariate normal. Its parameters are `mean` (k x d) and `covariance` (k x d x d).
@@ -158,7 +162,7 @@ class Gaussian(BuiltIn):
         if need == "likelihood":
             prior = PseudoRows.none(d, diagonal=code[2] == "I")
             if code[2] != "I" and (distinct := count_distinct(table, d + 1)) <= d:
-                raise InputError(
+                raise TooFewRowsError(
                     f"covariance {self.covariance!r} needs more distinct rows ({distinct}) than "
                     f"columns ({d}): "
                     "use covariance='diag' or 'spherical'"

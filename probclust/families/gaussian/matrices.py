@@ -131,6 +131,7 @@ def _beside_identity(matrices: Array) -> Array:
 
 def is_diagonal(matrices: np.ndarray) -> bool:
     whole: Any = matrices.base if isinstance(matrices.base, np.ndarray) else matrices
-    if isinstance(whole.base, _DiagonalPages) and matrices.shape[-2:] == whole.shape[-2:]:
+    same_axes = (matrices.shape[-2:], matrices.strides[-2:]) == (whole.shape[-2:], whole.strides[-2:])
+    if same_axes and isinstance(whole.base, _DiagonalPages):
         return True  # reading all the zeros of wide ones would take minutes
     return np.count_nonzero(matrices) == np.count_nonzero(np.diagonal(matrices, axis1=-2, axis2=-1))
