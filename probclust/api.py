@@ -15,6 +15,7 @@ from probclust.data.streamed import Whole
 from probclust.data.streams import joined
 from probclust.data.table import Table
 from probclust.errors import InputError
+from probclust.families.base import Family
 from probclust.families.gaussian import Gaussian
 from probclust.inference.base import Engine, Problem, Solution
 from probclust.inference.bp import BP
@@ -161,7 +162,8 @@ def load(path: Any, model: Model | None = None) -> Fit:
 
 def check_model(model: Any) -> Model:
     if not isinstance(model, Model):
-        raise InputError(f"model must be a model such as pc.GMM(3), not {_name(model)}")
+        advice = f": write pc.Mixture({model}, k)" if isinstance(model, Family) else ""
+        raise InputError(f"model must be a model such as pc.GMM(3), not {_name(model)}{advice}")
     return model
 
 
@@ -190,6 +192,7 @@ def fit_table(
     """`fit` on checked arguments, in a program with room for `room` clusters."""
     programs.review()
     with scope(), table.remarks.team.together():
+        model.require_room(table)
         prepared = model.prepare(table)
         start, whole = None if init is None else start_from(init, model, table, prepared), None
         if census := table.remarks.census:

@@ -137,6 +137,7 @@ def test_a_winner_at_the_edge_is_flagged():
     assert pc.select(pc.GMM, X, k=[1, 2]).at_edge == {"k": 2}
     assert "k = 2 is at the edge" in pc.select(pc.GMM, X, k=[2, 3]).summary()
     assert not pc.select(pc.GMM, X[50:], k=[1, 2]).at_edge
+    assert not pc.compare([pc.fit(pc.GMM(2), X), pc.fit(pc.Mixture(pc.Auto(), 1), X)]).at_edge
 
 
 def test_one_failed_fit_does_not_end_a_sweep():

@@ -128,7 +128,7 @@ def test_a_small_far_cluster_is_found_and_a_start_may_be_a_fit_or_centres():
         assert pc.fit(pc.KMeans(3), pc.Stream(x, rows=256), init=init).inertia == pytest.approx(fit.inertia)
 
 
-def test_rows_are_written_in_blocks_and_the_model_is_saved(tmp_path):
+def test_rows_are_written_in_blocks_and_the_model_is_saved(few_witnesses, tmp_path):
     (folder := tmp_path / "data").mkdir()
     fit = pc.select(pc.GMM, pc.Stream(in_files(folder), ["a", "b", "c"], 256), k=[1, 3]).best
     assert [len(frame) for frame in fit.frames()] == [256, 256, 256, 232]
@@ -283,3 +283,18 @@ def test_a_hundred_million_rows_on_disk_take_under_two_gigabytes(tmp_path):
     per_row, peak = map(float, printed.split())
     assert per_row == pytest.approx(-4 * np.log(2 * np.pi * np.e) - np.log(8), abs=0.01)
     assert peak < 2e9
+
+
+def test_a_row_counter_is_set_aside_and_a_last_block_may_have_one_row(few_witnesses):
+    fit = pc.fit(
+        pc.Mixture(pc.Auto(), 3), pc.Stream(FRAME.assign(n=range(1000)), rows=256), PLAIN, init=START
+    )
+    assert fit.set_aside == {"n": "counts the rows"}
+    model, options = (
+        pc.Mixture(pc.Regression("gaussian"), 3),
+        {"covariates": X[:257, 1:], "init": START[:257]},
+    )
+    expected, fit = (
+        pc.fit(model, own, PLAIN, **options) for own in (X[:257, 0], pc.Stream(X[:257, 0], rows=256))
+    )
+    assert_allclose(fit.log_likelihood, expected.log_likelihood, rtol=1e-9)

@@ -12,7 +12,7 @@ from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.families.base import BuiltIn, Family
 from probclust.families.categorical import Categorical
-from probclust.families.columns import Columns, read_assignment, resolve_names
+from probclust.families.columns import Columns, names_in, read_assignment, resolve_names
 from probclust.families.gaussian import Gaussian
 
 _LISTED_REASONS = 10
@@ -68,11 +68,8 @@ class Auto(BuiltIn):
         return self._with_others(numbers, categories).choose_columns(table, reasons)
 
     def settled_on(self, table: Table) -> Columns:
-        keys = (
-            key if isinstance(key, tuple | range) and key not in table.columns else (key,)
-            for key in self.overrides or {}
-        )
-        given = {name for names in keys for name in names}
+        present = set(table.columns)
+        given = {name for key in self.overrides or {} for name in names_in(key, present)}
         others = [name for name in table.columns if name not in given]
         numbers = [name for name in others if name not in table.codings]
         return self._with_others(numbers, [name for name in others if name in table.codings]).settled_on(
@@ -85,6 +82,8 @@ def roles_of(table: Table) -> dict[Hashable, str]:
     require_values(table)
     layout = table.covariate_layout
     covariates = layout.names if layout and layout.named and table.index is not None else []
+    numbers = table.remarks.row_numbers
+    places = None if numbers is None else table.of_counted(np.asarray(numbers))
 
     def role(name: Hashable, position: int) -> str:
         coding, few = table.codings.get(name), few_values(table, position)
@@ -95,7 +94,10 @@ def roles_of(table: Table) -> dict[Hashable, str]:
         # In a long column of a few numbers, there is nothing that the distinct ones do not show.
         short = few is not None and coding is None and table.n_rows > _LONG
         if reason := reason_to_set_aside(
-            name, np.repeat(few, 2) if short else table.values[:, position].copy(), coding
+            name,
+            np.repeat(few, 2) if short else table.values[:, position].copy(),
+            coding,
+            None if short else places,
         ):
             return reason
         return "category" if coding or (few is not None and (few == few.round()).all()) else "number"

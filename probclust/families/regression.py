@@ -108,6 +108,8 @@ class Regression(BuiltIn):
         return [*self._special(table), *self._predictors(table)]
 
     def settled_on(self, table: Table) -> "Regression":
+        if not self.discrete and not scales_of(table).spread[0]:
+            raise InputError(f"the response has no spread: every value is {scales_of(table).centre[0]:g}")
         require_independent_terms(table, predictors := self._predictors(table))
         return replace(self, predictors=predictors)
 
@@ -116,8 +118,6 @@ class Regression(BuiltIn):
             Trials.of(table, self.trials or 1).require(table, self)
         elif self.kind == "poisson":
             require_cells(table, self, lambda x, _: is_count(x), "whole numbers from 0")
-        elif not scales_of(table).spread[0]:
-            raise InputError(f"the response has no spread: every value is {scales_of(table).centre[0]:g}")
 
     def response_for(self, table: Table, standard: bool) -> Response:
         """In `standard` units, or in the data's own."""

@@ -2,7 +2,6 @@
 
 import os
 import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,15 +17,18 @@ from probclust.data.scales import signature
 from probclust.data.table import Table
 from probclust.errors import InputError
 from probclust.inference.base import Draws, Outcome
+from probclust.memory import TooLargeError
 from probclust.models.base import Model
 from probclust.models.coupled import CoupledModel
+from probclust.results.consistency import check_document, rehearse
 from probclust.results.container import DOCUMENT, decode, read_header, write_document
 from probclust.results.coupled_fit import CoupledFit
 from probclust.results.fit import Fit, frozen
 from probclust.results.image_fit import ImageFit
 from probclust.results.kinds import fit_type
 from probclust.results.mixture_fit import MixtureFit, Totals
-from probclust.results.predictor import Predictor, one_hot
+from probclust.results.partial_fits import StreamedFit
+from probclust.results.predictor import Predictor
 from probclust.results.specs import from_spec, to_spec, with_code_of
 from probclust.runtime import scope
 
@@ -44,21 +46,6 @@ _RUN = (
 )
 _OUTCOME = "constants", "history", "converged", "estimator", "starts", "starts_at_best", "elbo"
 _DRAWS = "named", "means", "deviations", "sampler", "trusted"
-_DAMAGE = (
-    KeyError,
-    ValueError,
-    TypeError,
-    IndexError,
-    AttributeError,
-    EOFError,
-    NotImplementedError,
-    RuntimeError,
-    MemoryError,
-    OSError,
-    SyntaxError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
 
 
 def _path(path: Any) -> Path:
@@ -68,20 +55,19 @@ def _path(path: Any) -> Path:
 
 
 def save(fit: Fit, path: Any) -> None:
-    path, table, remarks = _path(path), fit._table, fit._table.remarks
-    own = (
-        _mixture_record(fit)
-        if isinstance(fit, MixtureFit)
-        else _coupled_record(fit)
-        if isinstance(fit, CoupledFit)
-        else fit._record()
-    )
+    path, table, streamed = _path(path), fit._table, isinstance(fit, StreamedFit)
+    if isinstance(fit, MixtureFit):
+        own = _mixture_record(fit)
+    else:
+        own = _coupled_record(fit) if isinstance(fit, CoupledFit) else fit._record()
+    remarks = table.remarks._replace(frequencies=np.array([fit.n])) if streamed else table.remarks
+    labels = np.zeros(1, int) if streamed else fit.labels
     rows = {
-        "index": _index_record(table.index),
-        "counted": table.counted,
+        "index": None if streamed else _index_record(table.index),
+        "counted": None if streamed else table.counted,
         **{name: getattr(remarks, name) for name in ("frequencies", "sampling_weights", "groups", "classes")},
         "signature": signature(table),
-        "labels": fit._grid.gather(fit.labels) if isinstance(fit, ImageFit) else fit.labels,
+        "labels": fit._grid.gather(labels) if isinstance(fit, ImageFit) else labels,
     }
     document = {
         "format": FORMAT,
@@ -102,7 +88,12 @@ def save(fit: Fit, path: Any) -> None:
 def _mixture_record(fit: MixtureFit) -> dict[str, Any]:
     solution = fit._solution
     posterior = None if solution.posterior is None else solution.posterior.get()
-    return {
+    if isinstance(fit, StreamedFit):  # one row stands in for all
+        own, rows = {"streamed": True}, {"entropy": np.zeros(1), "responsibilities": fit.weights[None]}
+    else:
+        shares: Any = None if solution.hard and fit._table.counted is None else fit.responsibilities
+        own, rows = {}, {"entropy": fit.entropy, "responsibilities": shares}
+    return own | {
         "weights": fit.weights,
         "params": fit.params,
         "sizes": fit.sizes,
@@ -112,13 +103,7 @@ def _mixture_record(fit: MixtureFit) -> dict[str, Any]:
         "totals": fit._totals._asdict() if hasattr(fit, "log_likelihood") else None,
         "measures": fit._measures if hasattr(fit, "log_likelihood") else None,
         "n_parameters": getattr(fit, "n_parameters", None),
-        "rows": {
-            "gaps": fit._n_gaps,
-            "entropy": fit.entropy,
-            "responsibilities": None
-            if solution.hard and fit._table.counted is None
-            else fit.responsibilities,
-        },
+        "rows": {"gaps": fit._n_gaps, **rows},
         "posterior": posterior and _draws_record(posterior, fit, fit._predictor.draw_count),
         "bootstraps": {key: _draws_record(draws, fit, key[0]) for key, draws in fit._bootstraps.items()},
     }
@@ -148,43 +133,49 @@ def read_fit(path: Any, model: Model | None) -> Fit:
             document = _read(file, path)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
-    if model is not None:
-        document |= {"model": model, "settled_model": with_code_of(document["settled_model"], model)}
     try:
+        if model is not None:
+            document |= {"model": model, "settled_model": with_code_of(document["settled_model"], model)}
         settled, layout = document["settled_model"], _layout(document["columns"])
         restore = (
             _restore_coupled if isinstance(settled, CoupledModel) else getattr(settled, "restore", _restore)
         )
-        return restore(document, _hollow_table(document, layout), layout)
-    except _DAMAGE as error:
+        fit = restore(document, _hollow_table(document, layout), layout)
+        rehearse(fit)
+        return fit
+    except Exception as error:  # an edited value can fail in any way, in any library
         if model is not None and isinstance(error, InputError):
             raise
         raise _damaged(path, error) from error
 
 
 def _damaged(path: Path, error: BaseException) -> InputError:
+    if isinstance(error, TooLargeError):
+        return error
     return InputError(f"{path} is damaged ({type(error).__name__}: {error})")
 
 
+def _is_fit(header: Any) -> bool:
+    return isinstance(header, dict) and header.get("format") == FORMAT
+
+
 def _read(file: Any, path: Path) -> dict[str, Any]:
-    foreign = InputError(f"{path} is not a saved probclust fit")
-    if not zipfile.is_zipfile(file):
-        file.seek(0)
-        raise (
-            InputError(f"{path} is cut short: it was not copied whole")
-            if file.read(2) in (b"PK", b"")
-            else foreign
-        )
+    header: Any = None
     try:
-        with zipfile.ZipFile(file) as archive:
-            header: Any = read_header(archive) if DOCUMENT in archive.namelist() else None
-            known = isinstance(header, dict) and header.get("format") == FORMAT
-            if known and header["version"] <= VERSION:
-                return decode(header, archive, from_spec)
-    except _DAMAGE as error:
+        if zipped := zipfile.is_zipfile(file):
+            with zipfile.ZipFile(file) as archive:
+                if DOCUMENT in archive.namelist():
+                    header = read_header(archive, os.fstat(file.fileno()).st_size)
+                if _is_fit(header) and header["version"] <= VERSION:
+                    check_document(document := decode(header, archive, from_spec))
+                    return document
+    except Exception as error:
         raise _damaged(path, error) from error
-    if not known:
-        raise foreign
+    file.seek(0)
+    if not zipped and file.read(2) in (b"PK", b""):
+        raise InputError(f"{path} is cut short: it was not copied whole")
+    if not _is_fit(header):
+        raise InputError(f"{path} is not a saved probclust fit")
     raise InputError(
         f"{path} has format version {header['version']}, and this probclust reads up to {VERSION}: upgrade it"
     )
@@ -204,27 +195,24 @@ def _restore(document: Mapping[str, Any], table: Table, layout: Layout) -> Fit:
         predictor.take_posterior(
             _draws(record), run["averaged"], None if document["n_parameters"] is not None else len(sizes)
         )
-    fit = MixtureFit(
+    streamed = document.get("streamed", False)
+    fit = (StreamedFit if streamed else MixtureFit)(
         document["model"], document["engine"], predictor.solution, table, layout, model, _has_data=False
     )
     fit._bootstraps.update({key: _draws(own) for key, own in document["bootstraps"].items()})
     labels, shares = rows["labels"], rows["responsibilities"]
-    shares = one_hot(labels, len(sizes)) if shares is None else shares
-    arrays = {
-        "sizes": sizes,
-        "history": history,
-        "labels": labels,
-        "entropy": rows["entropy"],
-        "responsibilities": shares,
-    }
-    if shares.shape != (table.n_input_rows, fit.k):
-        raise ValueError("the responsibilities do not match the rows")
+    arrays = {"sizes": sizes, "history": history}
+    if not streamed:
+        arrays |= {"labels": labels, "entropy": rows["entropy"]} | (
+            {} if shares is None else {"responsibilities": shares}
+        )
     for array in arrays.values():
         array.flags.writeable = False
     totals = document["totals"] and Totals(**document["totals"])
     vars(fit).update(
         arrays,
         _predictor=predictor,
+        _counted_labels=table.of_counted(labels),  # hard responsibilities follow from them, if asked for
         _totals=totals,
         _n_parameters=document["n_parameters"],
         _n_gaps=rows["gaps"],
@@ -237,8 +225,6 @@ def _restore(document: Mapping[str, Any], table: Table, layout: Layout) -> Fit:
 
 def _restore_coupled(document: Mapping[str, Any], table: Table, layout: Layout) -> Fit:
     model, shares = document["settled_model"], document["rows"]["responsibilities"]
-    if shares.shape != (table.n_input_rows, model.most_clusters):
-        raise ValueError("the responsibilities do not match the rows")
     fitted = table.of_counted(shares)
     if (of_columns := document["column_responsibilities"]) is not None:
         fitted = np.block(

@@ -93,7 +93,7 @@ class Comparison(Summarised):
         """The numeric arguments whose best value is the largest or the smallest tried, k = 1 apart."""
 
         def is_edge(name: str, best: Any) -> bool:
-            values = [one.point[name] for one in self._candidates]
+            values = [one.point[name] for one in self._candidates if _of_one_kind(one, self._candidates[0])]
             if not all(isinstance(value, numbers.Real) and not isinstance(value, bool) for value in values):
                 return False
             return min(values) < max(values) and (
@@ -199,6 +199,14 @@ class Comparison(Summarised):
         if len(ranked) > rows:
             lines.append(f"({len(ranked) - rows} more)")
         return "\n".join(lines + self.notes)
+
+
+def _of_one_kind(one: Candidate, other: Candidate) -> bool:
+    """Fits that were handed to `compare` are a range of k only if they have one family."""
+    if "model" not in one.point or one.fit is None or other.fit is None:
+        return True
+    kinds = ((type(own.model), type(getattr(own.model, "family", None))) for own in (one.fit, other.fit))
+    return len(set(kinds)) == 1
 
 
 def _reasons(candidates: Sequence[Candidate]) -> list[str]:
