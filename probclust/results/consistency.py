@@ -303,6 +303,6 @@ def rehearse(fit: Fit) -> None:
             _require(fit._vocabulary.logs(row, fit.params).shape == (words, fit.k), "params")
         elif not isinstance(fit, CoupledFit):
             fit.to_frame()
-            # A row of zeros has no cosine distance.
-            centres = [own[:1] for own in fit.params.values() if own.ndim == 2]
+            # A row of zeros has no cosine distance, and one with gaps would be refused unused.
+            centres = [np.nan_to_num(own[:1]) for own in fit.params.values() if own.ndim == 2]
             fit._labels_of(row.of_rows(centres[0], None) if centres else row)
