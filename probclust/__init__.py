@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from probclust import classical as classical
     from probclust import metrics as metrics
     from probclust import plot as plot
+    from probclust import sklearn as sklearn
     from probclust import testing as testing
     from probclust.api import fit as fit
     from probclust.api import load as load

@@ -20,6 +20,7 @@ from probclust.inference.schedules import Attempt
 from probclust.inference.search import PATIENT, THOROUGH, THRIFTY, Search
 from probclust.inference.streaming import missing_constant
 from probclust.inference.support import require_possible_rows
+from probclust.memory import require_memory
 from probclust.models.base import Structure
 
 _SEARCH_TOLERANCE = 1e-6  # per row: maxima are ranked at this, and only the winner is taken further
@@ -96,7 +97,9 @@ class Ascent:
     batch_size: int | None = None
 
     def __post_init__(self) -> None:
-        whole_number("restarts", self.restarts)
+        require_memory(
+            2**12 * whole_number("restarts", self.restarts), f"{self.restarts:,} restarts", "ask for fewer"
+        )
         non_negative("tol", self.tol)
         whole_number("max_iter", self.max_iter)
         if self.batch_size is not None:

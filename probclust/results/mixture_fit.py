@@ -18,7 +18,7 @@ from probclust.inference.em import EM
 from probclust.inference.online import Forgetting, Memory, first_memory
 from probclust.inference.progress import Progress
 from probclust.inference.vi import VI
-from probclust.memory import require_sample_memory
+from probclust.memory import require_memory, require_sample_memory
 from probclust.models.independent import MixtureStructure
 from probclust.models.kmeans import Centres, KMeans
 from probclust.models.mixture import Mixture
@@ -262,6 +262,7 @@ class MixtureFit(Fit):
     def _bootstrap(self, replicates: int, seed: int) -> Draws:
         key = whole_number("replicates", replicates, least=2), seed
         if key not in self._bootstraps:
+            require_memory(2**10 * replicates, f"{replicates:,} replicates", "ask for fewer")
             table = self._data(
                 "a bootstrap", ": call intervals() or profile() before saving, with the same arguments"
             )
@@ -427,9 +428,9 @@ class MixtureFit(Fit):
 
         if draws is None:
             return write(self._labeller, None)
-        plausible, numbers = self._uncertainty(
-            whole_number("draws", draws), max(draws, 10), seed, optional=True
-        )
+        cells = whole_number("draws", draws) * table.n_input_rows * table.n_columns
+        require_memory(8 * cells, f"{draws:,} imputations", "ask for fewer")
+        plausible, numbers = self._uncertainty(draws, max(draws, 10), seed, optional=True)
         rng = np.random.default_rng(seed)
         copies = (self._predictor.at(one_draw(plausible, number % len(numbers))) for number in range(draws))
         return [write(own, rng) for own in copies]

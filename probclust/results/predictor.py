@@ -14,6 +14,7 @@ from probclust.inference.averaging import average_rows
 from probclust.inference.base import Draws, Solution
 from probclust.inference.rows import Output, outputs_of, score_rows
 from probclust.inference.support import name_row
+from probclust.memory import require_memory
 from probclust.models.base import Model
 from probclust.models.population import Population
 from probclust.runtime import scope
@@ -217,4 +218,5 @@ class Predictor:
 
 
 def one_hot(labels: np.ndarray, k: int) -> np.ndarray:
+    require_memory(9 * len(labels) * k, f"{len(labels):,} x {k:,} responsibilities", "use the labels")
     return (labels[:, None] == np.arange(k)).astype(np.float64)

@@ -111,7 +111,8 @@ def select(
             full = [(one, one.point | {"covariance": "full"}) for one in candidates]
             candidates = [replace(one, key=_key(point), point=point) for one, point in full]
             candidates += parallel_map(
-                lambda own: attempt(own, make_model(**own)), [point | {"covariance": "tied"} for point in points]
+                lambda own: attempt(own, make_model(**own)),
+                [point | {"covariance": "tied"} for point in points],
             )
         return rank(candidates, criterion)
 
