@@ -133,7 +133,7 @@ def time_fit(name, folder):
                 if call == "fit":
                     raise
                 continue
-            times.setdefault(call, []).append((cold, seconds(function) if cold < 10 else float("nan")))
+            times.setdefault(call, []).append((cold, seconds(function) if cold < 30 else float("nan")))
     return times
 
 

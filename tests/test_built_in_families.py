@@ -25,7 +25,7 @@ def first_rows(sample, count):
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_em(name, tmp_path):
     """One test for each family, so that one process compiles its programs."""
     for gaps in (0, GAPS):
@@ -113,6 +113,7 @@ _IN_CI = {
         for name in NAMES
     ],
 )
+@pytest.mark.sampled(2)
 def test_posteriors_centre_on_the_maximum(engine, name, tmp_path):
     maximum, sample = fitted(name, GAPS)
     engines = {"VI": pc.VI(), "Gibbs": pc.Gibbs(2, 200, 400), "NUTS": pc.NUTS(2, 150, 200)}

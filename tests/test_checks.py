@@ -43,7 +43,7 @@ def test_refitting_is_what_gives_the_check_its_teeth():
         for name in CASES
     ],
 )
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_every_family_passes_on_its_own_data(name):
     sample = sample_of(name, gaps=0.1, seed=1)
     family = pc.Gaussian() if name == "diagonal" else CASES[name].family  # its sample has correlations

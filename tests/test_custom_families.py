@@ -232,6 +232,7 @@ def test_groups_in_closed_form():
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "models").glob("*.py")), ids=lambda path: path.stem)
+@pytest.mark.sampled(2)
 def test_gallery_models(path):
     assert len(path.read_text().splitlines()) < 40
     assert "from probclust" not in path.read_text()
@@ -316,7 +317,7 @@ def test_a_new_row_outside_the_support():
     + [(Dice(), np.random.default_rng(0).multinomial(12, [0.2, 0.3, 0.5], 200))],
     ids=lambda value: str(value) if isinstance(value, pc.Family) else "",
 )
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(6)
 def test_right_families_pass_the_suite(one, data):
     outcomes = pc.testing.check_family(one, data)
     assert [name for name, outcome in outcomes.items() if outcome != "passed"] == ["statistics"] * (
@@ -370,7 +371,7 @@ NORMAL = {"loc": dist.Normal(0, 5), "scale": dist.LogNormal()}
         (Inflated(), COUNTS, ["statistics", "recovery", "monotone_em"]),
     ],
 )
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_wrong_families_fail_it(wrong, data, checks):
     with pytest.raises(AssertionError) as failure:
         pc.testing.check_family(wrong, data)

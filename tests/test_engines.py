@@ -47,7 +47,7 @@ def cases():
 @pytest.mark.parametrize(
     "case", [pytest.param(case, marks=[pytest.mark.quick] * (case == "simplex")) for case in cases()]
 )
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_every_family_under_every_engine(case, engine):
     family, x, keywords, truth = cases()[case]
     fit = pc.fit(pc.Mixture(family, 2), x, ENGINES[engine], **keywords)
@@ -74,6 +74,7 @@ def test_30_a_proper_density(engine):
 
 
 @pytest.mark.parametrize("engine", ["VI", "Gibbs", "NUTS"])
+@pytest.mark.sampled(3)
 def test_32_same_seed_and_other_units(engine):
     x = planted(200, 2, 2, spread=2, seed=3)[0]
     first, again, rescaled, other = (
@@ -194,7 +195,7 @@ def test_mini_batches_reach_the_full_fit(model, engine):
 
 
 @pytest.mark.parametrize("covariance", ["full", "tied", "diag", "tied_spherical"])
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_map_in_closed_form_is_the_mode_of_the_prior_times_the_likelihood(covariance):
     family = pc.Gaussian(covariance, prior_mean=3, prior_strength=5, prior_degrees=8, prior_scale=[2, 6])
     closed, general = (
@@ -209,7 +210,7 @@ def test_map_in_closed_form_is_the_mode_of_the_prior_times_the_likelihood(covari
 
 @pytest.mark.parametrize("engine", [pc.VI, pc.Gibbs])
 @pytest.mark.parametrize("family", [pc.Gaussian(), Diagonal()], ids=str)
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_a_dirichlet_process_finds_k(family, engine):
     x, labels = planted(240, 2, 3, spread=10, seed=1)
     fit = pc.fit(pc.DirichletProcess(family, max_k=8), x, engine())

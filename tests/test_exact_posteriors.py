@@ -38,7 +38,7 @@ CASES = {name: gaussian(name) for name in NAMES} | {
     [(case, pc.Gibbs) for case in CASES]
     + [(case, pc.NUTS) for case in ("full", "tied_diag", "spherical", "poisson")],
 )
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_samplers_match_enumeration(case, engine):
     family, x, evidence = CASES[case]
     fit = pc.fit(pc.Mixture(family, 2), x, engine(draws=6000 if engine is pc.Gibbs else 2500))
@@ -79,7 +79,7 @@ def test_each_occurrence_of_a_row_has_its_own_label():
 
 
 @pytest.mark.parametrize("case", ["full", "tied", "poisson", "two-method"])
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_the_dirichlet_process_matches_enumeration(case):
     family, x, evidence = CASES[case]
     fit, exact = (

@@ -63,7 +63,7 @@ def test_names_are_codes(name, code):
         ("spherical", 9001, 40, np.float32),
     ],
 )
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_plain_iterations_are_scikit_learns(covariance, rows, d, dtype):
     x, labels = planted(rows, d, 3, spread=2 / np.sqrt(d))
     x = (x * np.linspace(1, 5, d) + 100).astype(dtype)
@@ -96,7 +96,7 @@ def test_plain_iterations_are_scikit_learns(covariance, rows, d, dtype):
 
 @pytest.mark.parametrize(("dtype", "sd"), [(np.float32, 1e-3), (np.float64, 1e-8)])
 @pytest.mark.parametrize("covariance", ["full", "diag"])
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_tight_cluster_in_a_large_table(dtype, sd, covariance):
     rng = np.random.default_rng(0)
     tight = rng.normal(0, sd, (30_000, 2)).astype(dtype)

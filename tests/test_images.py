@@ -49,6 +49,7 @@ def test_the_default_is_accurate_and_calibrated(fit):
 
 
 @pytest.mark.parametrize("case", ["plain", "awkward"])
+@pytest.mark.sampled(2)
 def test_gibbs_matches_enumeration(case):
     image = (
         np.array([[0.1, -0.3, 0.83, 1.2], [0.47, 0.61, 1.4, 0.55], [-0.22, 0.9, 0.35, 1.13]])
@@ -135,6 +136,7 @@ def test_other_engines(engine, fit):
 
 
 @pytest.mark.parametrize("size", [2, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_blurred_image_is_not_oversmoothed(size):
     t1, truth, mask = brain(size)
     found = pc.segment(t1, 3, mask, spacing=(size,) * 3)
@@ -180,7 +182,7 @@ AWKWARD = {
 
 @pytest.mark.parametrize("engine", [None, pc.EM()], ids=["Gibbs", "EM"])
 @pytest.mark.parametrize("name", AWKWARD)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(9)
 def test_awkward_images(name, engine):
     found = pc.segment(AWKWARD[name], 3, engine=engine)
     assert accuracy(found) > (0.97 if name != "no noise" else 0.9999)
@@ -270,7 +272,7 @@ class Laplace(pc.Family):
         pytest.param("Gamma", marks=pytest.mark.slow),
     ],
 )
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_other_families(name, tmp_path):
     rng, truth = np.random.default_rng(5), TRUTH[:60, :60]
     family, image = {

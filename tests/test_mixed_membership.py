@@ -30,6 +30,7 @@ def survey(seed, rows=600, items=24):
     return answers, answers.mask(rng.random(codes.shape) < 0.15), shares
 
 
+@pytest.mark.slow
 def test_admixture_is_recovered():
     genotypes, frequencies, shares = planted_genotypes(0)
     fit = pc.fit(pc.MixedMembership(pc.Binomial(trials=2), 3), genotypes)
@@ -83,6 +84,7 @@ def test_a_check_finds_two_items_that_copy_each_other():
     np.testing.assert_allclose(own["estimate"], fit.params["probabilities"][:, 2, 0], atol=0.05)
 
 
+@pytest.mark.slow
 def test_an_external_mean_is_that_of_a_pure_member():
     _, answers, shares = survey(2)
     fit = pc.fit(pc.MixedMembership(pc.Categorical(), 3), answers, QUICK)

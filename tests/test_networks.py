@@ -120,6 +120,7 @@ def test_real_graphs(name, k, corrected, least, most):
     assert found.kind == ("directed" if name == "sampson" else "undirected")
 
 
+@pytest.mark.slow
 def test_select_on_football_and_on_a_random_graph():
     table = pc.select(pc.SBM, next(real("football")), k=range(7, 15), degree_corrected=[True, False])
     assert table.by == "icl"

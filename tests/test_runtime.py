@@ -30,7 +30,7 @@ def test_a_sweep_compiles_once_for_each_covariance_at_most(covariances):
 
 @pytest.mark.parametrize("make_model", [pc.GMM, pc.KMeans])
 @pytest.mark.parametrize(("rows", "ks"), [(300, (2, 9)), (90_000, (6, 8))])
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_another_seed_k_or_nearby_size_compiles_nothing(make_model, rows, ks):
     x = planted(rows, 4, 5)[0]
     runtime.programs.forget()

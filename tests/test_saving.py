@@ -70,6 +70,7 @@ def with_an_empty_row():
     ],
     ids=lambda value: type(value).__name__,
 )
+@pytest.mark.sampled(2)
 def test_every_kind_of_fit(model, engine, tmp_path):
     x = with_an_empty_row()
     fit = pc.fit(model, x, engine)

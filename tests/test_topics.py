@@ -57,6 +57,7 @@ def test_an_asymmetric_alpha_is_learnt_and_a_given_one_keeps_its_place():
 
 
 @pytest.mark.parametrize("engine", list(ENGINES)[1:])
+@pytest.mark.sampled(2)
 def test_every_engine_recovers_the_topics(engine, fit):
     other = pc.fit(pc.LDA(4), COUNTS, ENGINES[engine])
     assert matching(TOPICS, other.params["topics"])[1] > 0.99
@@ -212,6 +213,7 @@ def test_samples_have_the_models_word_frequencies(fit):
     )
 
 
+@pytest.mark.slow
 def test_select_finds_k_by_held_out_documents():
     table = pc.select(pc.LDA, COUNTS, k=[2, 4, 7], folds=3, engine=QUICK)
     assert (table.by, table.best.k) == ("cv", 4)
@@ -290,6 +292,7 @@ def test_hard_cases_26_and_27_empty_and_repeated_documents(reuters):
     [pc.EM(restarts=1), pc.EM(restarts=1, hard=True), pc.VI(restarts=1), pc.Gibbs(1, 4, 8), pc.NUTS(1, 2, 4)],
     ids=lambda engine: type(engine).__name__,
 )
+@pytest.mark.sampled(2)
 def test_hard_case_28_shares_add_up(engine, reuters):
     own = pc.fit(pc.LDA(5), reuters, engine)
     for shares in (own.params["topics"], own.responsibilities, own.weights):

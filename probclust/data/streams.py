@@ -317,9 +317,10 @@ def _checked(pieces: Iterator[Named]) -> Iterator[Piece]:
 
 
 def _holds_text(cells: Any) -> bool | None:
-    if cells.dtype.kind in "iub" or not (present := cells.notna().to_numpy()).any():
-        return False if cells.dtype.kind in "iub" else None
-    return isinstance(cells.iloc[present.argmax()], str)
+    """None if there is no value to tell by."""
+    present = cells.iloc[:1].dropna()
+    present = present if len(present) else cells.dropna()
+    return isinstance(present.iloc[0], str) if len(present) else None
 
 
 def _block_rows(piece: Piece, most: int | None) -> int:

@@ -153,5 +153,8 @@ def loose_terms(design: Design, table: Table, weights: np.ndarray) -> np.ndarray
 
 def draw_levels(chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A position along the last axis, with these probabilities."""
+    if chances.ndim == 2 and len(chances) and not chances.strides[0]:  # every row has the same
+        rungs = np.cumsum(chances[0])
+        return np.searchsorted(rungs, rng.random(len(chances)) * rungs[-1])
     ladder = np.cumsum(chances, axis=-1)
     return (ladder < rng.random((*ladder.shape[:-1], 1)) * ladder[..., -1:]).sum(axis=-1)

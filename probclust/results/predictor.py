@@ -49,9 +49,10 @@ class Predictor:
 
     def __init__(self, solution: Solution, model: Model, fitted: Table):
         self.solution, self.model, self.fitted = solution, model, fitted
-        self.draw_count = int(
-            np.clip(_AVERAGING_CELLS // (fitted.n_rows * solution.structure.slots), 200, 2000)
-        )
+        n_rows = fitted.n if fitted.remarks.census else fitted.n_rows
+        affordable = _AVERAGING_CELLS // (n_rows * solution.structure.slots)
+        # Where the parameters are too certain for responsibilities to need draws, densities need few.
+        self.draw_count = int(np.clip(affordable, 200 if solution.averaged else 16, 2000))
 
     @staticmethod
     def restore(params: Named, model: Model, fitted: Table, **fields: Any) -> "Predictor":

@@ -110,10 +110,8 @@ def select(
             # One far row does that to full covariances, and k = 1 would win unopposed.
             full = [(one, one.point | {"covariance": "full"}) for one in candidates]
             candidates = [replace(one, key=_key(point), point=point) for one, point in full]
-            candidates += parallel_map(
-                lambda own: attempt(own, make_model(**own)),
-                [point | {"covariance": "tied"} for point in points],
-            )
+            tied: list[dict[str, Any]] = [point | {"covariance": "tied"} for point in points]
+            candidates += parallel_map(lambda point: attempt(point, GMM(**point)), tied)
         return rank(candidates, criterion)
 
 

@@ -13,7 +13,7 @@ from probclust.families.gaussian.constraints import Constraint, Covariances
 from probclust.families.gaussian.forms import Scaling, fast_form
 from probclust.families.gaussian.matrices import is_diagonal
 from probclust.families.gaussian.prior import PseudoRows
-from probclust.runtime import quiet_product
+from probclust.runtime import parallel_map, quiet_product
 
 
 def regress(centres: np.ndarray, covariance: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -79,13 +79,25 @@ class GaussianClusters(Clusters):
             scaling.rows(mean, np.float64), covariances, np.log(pivots).sum(axis=1), True
         )
 
+    @cached_property
+    def _roots(self) -> np.ndarray:
+        return np.sqrt(self._matrices) if self._matrices.ndim == 2 else np.linalg.cholesky(self._matrices).mT
+
     def _noise(self, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         noise = rng.standard_normal((len(labels), self.table.n_columns))
-        if self._matrices.ndim == 2:
-            return noise * np.sqrt(self._matrices)[labels]
-        for cluster, matrix in enumerate(self._matrices):
-            members = np.flatnonzero(labels == cluster)
-            noise[members] = np.einsum("ij,nj->ni", np.linalg.cholesky(matrix), noise[members])
+
+        def shape(rows: slice) -> None:
+            own, clusters = noise[rows], labels[rows]
+            if self._matrices.ndim == 2:
+                own *= self._roots.take(clusters, axis=0)
+                return
+            # Whole rows are moved faster as single elements.
+            cells = own.view(np.dtype((np.void, own[0].nbytes)))[:, 0]
+            for cluster, root in enumerate(self._roots):
+                members = np.flatnonzero(clusters == cluster)
+                cells[members] = quiet_product(own.take(members, axis=0), root).view(cells.dtype)[:, 0]
+
+        parallel_map(shape, list(chunks(*noise.shape)))
         return noise
 
     def _stretch(self, labels: np.ndarray, distances: Any, cells: Any, rng: np.random.Generator) -> Any:
@@ -95,7 +107,11 @@ class GaussianClusters(Clusters):
     def simulate(
         self, labels: np.ndarray, covariates: Any, rng: np.random.Generator, like: Any = None
     ) -> Any:
-        return self.params["mean"][labels] + self._noise(labels, rng) * self._stretch(labels, 0, 0, rng)
+        rows = self._noise(labels, rng)
+        rows *= self._stretch(labels, 0, 0, rng)
+        for part in chunks(*rows.shape):
+            rows[part] += self.params["mean"].take(labels[part], axis=0)
+        return rows
 
     def normal_scores(self, values: np.ndarray) -> np.ndarray:
         clusters = zip(self.params["mean"], self._matrices, strict=True)
