@@ -229,7 +229,8 @@ class ColumnReader:
         table, filled = self.table, frame.notna().any(axis=1).to_numpy()
         if not self.options.keep_totals:
             values = frame.select_dtypes(float).to_numpy(np.float64)
-            refuse_totals(table, values, np.flatnonzero(filled), self._matched)
+            wordless = (column for column, own in self.scans.items() if (own.is_number | own.empty).all())
+            refuse_totals(table, values, np.flatnonzero(filled), {*self._matched, *wordless})
         empty = list_places(table.place_name, table.places[~filled])
         return [] if filled.all() else [f"Kept without any value in the columns used: {empty}."]
 

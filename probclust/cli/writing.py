@@ -20,6 +20,7 @@ from probclust.files import draft_of, replacing
 
 BATCH_CELLS = 500_000
 FORMULA_START = r"^[\s\p{Z}]*[=+\-@＝＋－＠]|^[\t\r]"
+PLAIN_NUMBER = r"^(?:-?\d+(?:\.\d+)?(?:e[+-]?\d+)?)?$"
 
 
 def check_destinations(outputs: Mapping[str, Path | None], *inputs: Path) -> None:
@@ -138,6 +139,8 @@ def _as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 def _escape(text: pa.ChunkedArray, separator: str) -> pa.ChunkedArray:
     """Puts an apostrophe before what a spreadsheet would run, then quotes cells where CSV needs it."""
     join = compute.binary_join_element_wise
+    if matches(text, PLAIN_NUMBER).all():
+        return text
     risky = matches(text, FORMULA_START)
     if risky.any():
         # To a spreadsheet, -inf is a formula.

@@ -148,6 +148,10 @@ class Targets:
             out[:] = _tile(self.kernel, queries - self._centre, (self.points[first:] - self._centre).T.copy())
             return self._mended(out, queries, first)
 
+        if count < min(len(queries), _WIDTH // 4):  # tiles would be mostly padding
+            out[:] = Targets(self.kernel, queries)(self.points[first:]).T
+            return out
+
         def strip(top: int) -> None:
             rows, own = out[top : top + _HEIGHT], queries[top : top + _HEIGHT]
             left = jax.device_put(padded(own - self._centre, room=_HEIGHT))
