@@ -25,8 +25,7 @@ _MOST_SHARE = 0.1  # of the time that may go to saving
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A folder for `pc.fit(..., checkpoint=)`. A loop that has run for `every` seconds saves its state
-    there."""
+    """A folder for `pc.fit(..., checkpoint=)`. Long loops save their state in it each `every` seconds."""
 
     folder: str | os.PathLike[str]
     every: float = 30.0

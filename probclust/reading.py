@@ -1,5 +1,4 @@
-"""The data and per-row arguments of `pc.fit`, as a table: all the rows, or a sample that stands for a
-stream."""
+"""The data and per-row arguments of `pc.fit`, as a table of all rows or of a stream's sample."""
 
 from dataclasses import replace
 from itertools import islice
@@ -42,7 +41,7 @@ def read_for(
     """`arguments` are `prepare` and those with a value for each row."""
     obstacle = _obstacle_to_streaming(model, engine, arguments)
     stream = None if model.reading is not None else stream_of(data)
-    if stream is None and not obstacle and is_large_and_lazy(data):
+    if stream is None and not obstacle and is_large_and_lazy(data) and _surely_streams(model, engine):
         stream = Stream(data)
     if stream is None and not team:
         return _in_memory(model, data, **arguments)
@@ -80,6 +79,11 @@ def _obstacle_to_streaming(model: Model, engine: Engine | None, arguments: dict[
     return next(
         (name for name, own in arguments.items() if own is not None and name not in _STREAMED_ARGUMENTS), ""
     )
+
+
+def _surely_streams(model: Any, engine: Engine | None) -> bool:
+    """Whether VI has a closed form shows only once a model is bound, but that of a plain GMM is known."""
+    return not (isinstance(engine, VI) and isinstance(model, Mixture)) or model.is_plain_gaussian
 
 
 def _all_of(stream: Stream) -> Any:

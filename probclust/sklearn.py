@@ -315,7 +315,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, _E
         engine: such as `pc.EM(restarts=50)`.
 
     Attributes:
-        cluster_centers_, inertia_, labels_, n_iter_, converged_, fit_
+        cluster_centers_, inertia_, labels_, n_iter_, converged_, fit_: as in scikit-learn, and the `Fit`.
     """
 
     def __init__(self, k: int = 2, *, engine: Engine | None = None, random_state: Any = 0):
@@ -451,7 +451,7 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         engine, prepare: as for `pc.fit`.
 
     Attributes:
-        labels_, n_clusters_, weights_, params_, n_iter_, converged_, fit_
+        labels_, n_clusters_, weights_, params_, n_iter_, converged_, fit_: the `Fit`'s members, and itself.
     """
 
     def __init__(

@@ -18,8 +18,7 @@ _ROWS = PartitionSpec("rows")
 
 
 class Team:
-    """Every process must call its methods in one order, from one thread. With no devices it is one
-    process."""
+    """Every process must call its methods in one order, from one thread. With no devices, it is alone."""
 
     def __init__(self, devices: Sequence[Any] = ()):
         self.devices = tuple(devices)

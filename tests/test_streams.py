@@ -10,7 +10,7 @@ from scipy import sparse
 from support import customers, from_gallery, planted, run_python, same_partition
 
 import probclust as pc
-from probclust import runtime
+from probclust import reading, runtime
 from probclust.data import streams
 from probclust.data.streamed import Feed
 from probclust.geometry import census
@@ -154,6 +154,7 @@ def test_a_lazy_array_is_streamed_only_if_it_is_large_and_the_fit_allows(tmp_pat
     assert len(list(pc.fit(pc.KMeans(3), x).frames())) == 1
     monkeypatch.setattr(streams, "LAZY_BYTES", x.nbytes)
     assert len(list(pc.fit(pc.KMeans(3), x).frames())) == 4
+    assert not reading._surely_streams(pc.Mixture(pc.StudentT(), 2), pc.VI())
     assert len(list(pc.fit(pc.KMeans(3), x, sampling_weights=1 + TRUTH).frames())) == 1
 
 

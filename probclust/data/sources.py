@@ -88,9 +88,13 @@ def _open_frame(frame: Any, wanted: Sequence[Hashable] | None) -> Source:
     return Source(cells, (len(frame), len(names)), names, frame.index, codings=codings)
 
 
-def require_columns(names: Sequence[Hashable], present: Container[Hashable]) -> None:
+def require_in(source: str, names: Sequence[Hashable], present: Container[Hashable], why: str = "") -> None:
     if absent := [name for name in names if name not in present]:
-        raise InputError(f"the data lacks {name_columns(absent)}, which the model was fitted on")
+        raise InputError(f"{source} lacks {name_columns(absent)}{why}")
+
+
+def require_columns(names: Sequence[Hashable], present: Container[Hashable]) -> None:
+    require_in("the data", names, present, ", which the model was fitted on")
 
 
 def _cells_of(series: Any) -> tuple[np.ndarray, Coding | None]:

@@ -1,7 +1,7 @@
 """Data that is read a block of rows at a time, as often as a fit needs."""
 
 import os
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from probclust.data.arguments import whole_number
-from probclust.data.sources import is_pandas, name_columns, numeric_array
+from probclust.data.sources import is_pandas, name_columns, numeric_array, require_in
 from probclust.errors import InputError
 
 Piece = Any
@@ -83,13 +83,9 @@ class Stream:
     def _pieces(self) -> Iterator[Named]:
         source = self.source
         if _is_dataset(source):
-            columns = self._stored_columns(source.schema, "the dataset")
-            yield from _arrow_pieces(
-                "the dataset",
-                lambda: map(
-                    _to_frame, source.to_batches(columns=columns, fragment_readahead=1, batch_readahead=1)
-                ),
-            )
+            from probclust.data.parquet import dataset_frames  # it loads pandas and pyarrow
+
+            yield from (("the dataset", frame) for frame in dataset_frames(source, self.columns))
             return
         # A source that makes its blocks may fill the same buffer again, while the last ones are in use.
         single = is_path(source) or _sliceable(source)
@@ -113,16 +109,6 @@ class Stream:
                 )
             yield from self._slices(f"block {number}", item, lent)
 
-    def _stored_columns(self, schema: Any, name: str) -> list[Any] | None:
-        """Those to read from Parquet: the chosen ones, and any that hold a frame's index."""
-        _require(self.columns, schema.names, name)
-        index = [own for own in _index_of(schema) if own in schema.names]
-        return (
-            None
-            if self.columns is None
-            else [*self.columns, *(own for own in index if own not in self.columns)]
-        )
-
     def _file_pieces(self, path: Path) -> Iterator[Named]:
         if path.suffix.lower() == ".npy":
             try:
@@ -131,23 +117,12 @@ class Stream:
                 raise InputError(f"{path} is cut short, or not a NumPy array of numbers ({error})") from None
             yield from self._slices(str(path), array)
             return
-        import pyarrow.parquet as parquet
+        from probclust.data.parquet import file_frames
 
-        def frames() -> Iterator[Piece]:
-            # Given a name, pyarrow would also accept a URL.
-            with path.open("rb") as file:
-                table = parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-                columns = self._stored_columns(table.schema_arrow, str(path))
-                step = self.rows or _block_rows(np.empty((0, len(self.columns or table.schema_arrow))), None)
-                index, first = _stored_range(table), 0
-                for frame in map(_to_frame, table.iter_batches(step, columns=columns, use_threads=False)):
-                    yield (
-                        frame
-                        if index is None
-                        else frame.set_axis(index[first : (first := first + len(frame))])
-                    )
-
-        yield from _arrow_pieces(str(path), frames)
+        frames = file_frames(
+            path, self.columns, lambda width: self.rows or _block_rows(np.empty((0, width)), None)
+        )
+        yield from ((str(path), frame) for frame in frames)
 
     def _slices(self, name: str, data: Any, lent: bool = False) -> Iterator[Named]:
         _require_whole_file(data)
@@ -166,7 +141,7 @@ class Stream:
     def _chosen(self, name: str, piece: Piece) -> Piece:
         if self.columns is None:
             return piece
-        _require(self.columns, piece.columns if is_pandas(piece) else range(piece.shape[1]), name)
+        require_in(name, self.columns, piece.columns if is_pandas(piece) else range(piece.shape[1]))
         return piece[list(self.columns)] if is_pandas(piece) else piece[:, list(self.columns)]
 
 
@@ -203,6 +178,7 @@ def _is_dataset(data: Any) -> bool:
 
 
 def _sliceable(data: Any) -> bool:
+    """A Dask array of unknown length has NaN for it."""
     return bool(getattr(data, "shape", ())) and data.shape[0] == data.shape[0]
 
 
@@ -233,11 +209,6 @@ def _files(path: Path) -> list[Path]:
     return files
 
 
-def _require(wanted: Sequence[Hashable] | None, present: Any, name: str) -> None:
-    if absent := [column for column in wanted or () if column not in present]:
-        raise InputError(f"{name} lacks {name_columns(absent)}")
-
-
 def _require_whole_file(data: Any) -> None:
     """Reading a mapped file beyond its end would kill the process."""
     if isinstance(data, np.memmap) and (mapping := data._mmap) is not None and mapping.size() < len(mapping):  # type: ignore[attr-defined]
@@ -246,36 +217,6 @@ def _require_whole_file(data: Any) -> None:
 
 def _counts_from_zero(index: Any) -> bool:
     return index.name is None and index.dtype.kind == "i" and np.array_equal(index, np.arange(len(index)))
-
-
-def _index_of(schema: Any) -> list[Any]:
-    """As pandas stores it: the names of its columns, or the description of a range."""
-    return (schema.pandas_metadata or {}).get("index_columns", [])
-
-
-def _stored_range(file: Any) -> Any:
-    """An index other than 0, 1, ... that is stored once for a whole file, so that no batch has it."""
-    import pandas as pd
-
-    for own in _index_of(file.schema_arrow):
-        if isinstance(own, dict) and (own["name"], own["start"], own["step"]) != (None, 0, 1):
-            index = pd.RangeIndex(own["start"], own["stop"], own["step"], name=own["name"])
-            return index if len(index) == file.metadata.num_rows else None
-    return None
-
-
-def _to_frame(batch: Any) -> Piece:
-    return batch.to_pandas(split_blocks=True, use_threads=False)
-
-
-def _arrow_pieces(name: str, frames: Callable[[], Iterable[Piece]]) -> Iterator[Named]:
-    import pyarrow as pa
-
-    try:
-        for frame in frames():
-            yield name, frame
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{name} is cut short, or cannot be read as Parquet: {error}") from None
 
 
 def _as_piece(name: str, data: Any) -> Piece:
@@ -303,7 +244,7 @@ def _checked(pieces: Iterator[Named]) -> Iterator[Piece]:
             if piece.shape[1] != model.shape[1]:
                 raise InputError(f"{changed} has {piece.shape[1]}, and {origin} has {model.shape[1]}")
         else:
-            _require(list(model.columns), piece.columns, changed)
+            require_in(changed, list(model.columns), piece.columns)
             if len(extra := piece.columns.difference(model.columns)):
                 raise InputError(f"{changed} has {name_columns(list(extra))}, which {origin} lacks")
             piece = piece if piece.columns.equals(model.columns) else piece[model.columns]

@@ -57,8 +57,7 @@ class StreamSweeper:
 
 
 def missing_constant(structure: Any, params: Params, whole: Whole) -> float:
-    """What the objective lacks because terms without parameters, such as log x!, were averaged on the
-    sample."""
+    """What the objective lacks, since terms such as log x! were averaged over the sample alone."""
     if structure.always_hard or not structure.components.mean_base:
         return 0.0
 

@@ -79,10 +79,14 @@ class Mixture(Model):
     def _listed(self) -> tuple[Family, ...]:
         return self.family if isinstance(self.family, tuple) else (self.family,)
 
+    @property
+    def is_plain_gaussian(self) -> bool:
+        return type(self.family) is Gaussian and not (self.shared or self.fixed or self.membership)
+
     def __repr__(self) -> str:
         settings = {"shared": list(self.shared), "fixed": self.fixed, "membership": list(self.membership)}
         rest = "".join(f", {name}={value}" for name, value in settings.items() if value)
-        if type(self.family) is Gaussian and not rest:
+        if self.is_plain_gaussian:
             return f"GMM({self.k}, covariance={self.family.covariance!r})"
         head = f"{list(self.family)}" if isinstance(self.family, tuple) else f"{self.family!r}, {self.k}"
         return f"Mixture({head}{rest})"

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from probclust.errors import NotAvailableError
-from probclust.families.gaussian import Gaussian
 from probclust.inference.base import Problem, Solution
 from probclust.inference.maxima import Maximum, climber_for
 from probclust.inference.progress import Progress
@@ -20,12 +19,7 @@ def resumed(fit: "MixtureFit") -> Solution:
     """One parameter step on a few weighted rows that have each cluster's size, mean and covariance."""
     model: Any = fit._settled
     centres = isinstance(model, KMeans)
-    plain = (
-        not centres
-        and type(model.family) is Gaussian
-        and not (model.shared or model.fixed or model.membership)
-    )
-    if not (centres or (plain and fit.estimator == "maximum likelihood")):
+    if not (centres or (model.is_plain_gaussian and fit.estimator == "maximum likelihood")):
         raise NotAvailableError(
             "a loaded fit can be updated only if it is of KMeans, LDA, or GMM by maximum "
             "likelihood: for others, "
