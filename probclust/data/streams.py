@@ -193,13 +193,15 @@ def _in_memory(data: Any) -> bool:
 
 def _files(path: Path) -> list[Path]:
     endings = *_PARQUET, ".npy"
-    if not path.exists():
-        raise InputError(f"cannot read {path}: there is no such file or folder")
     if not path.is_dir():
         if path.suffix.lower() not in endings:
             raise InputError(
-                f"{path} is not a Parquet or .npy file: read it with pandas, or use the command line"
+                f"the text {str(path)!r} names no folder, Parquet file or .npy file: read other "
+                "files first, as "
+                "with pandas.read_csv"
             )
+        if not path.exists():
+            raise InputError(f"cannot read {path}: there is no such file")
         return [path]
     visible = (
         own for own in path.rglob("*") if not any(part[0] in "._" for part in own.relative_to(path).parts)

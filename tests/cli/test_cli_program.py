@@ -37,7 +37,7 @@ def test_an_interrupt_is_quiet(monkeypatch, capsys):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(reading, "read_table", interrupt)
+    monkeypatch.setattr(reading, "is_large", interrupt)
     assert main(["cluster", "data.csv"]) == 130
     assert capsys.readouterr() == ("", "")
 
