@@ -29,7 +29,7 @@ from probclust.runtime import compiled, parallel_map, quiet_product, stored
 Centres = Float[np.ndarray, "k d"]
 
 _FUZZINESSES = 2.0, 1.5, 1.25, 1.1, 1.05
-_SEARCH_ROWS = 2048
+_SEARCH_ROWS = 512
 _SEARCH_TOLERANCE = 1e-3
 _COINCIDING = 0.05  # of the distance from the rows to their centres
 _STEPS_PER_CALL = 256
