@@ -113,7 +113,7 @@ _IN_CI = {
         for name in NAMES
     ],
 )
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_posteriors_centre_on_the_maximum(engine, name, tmp_path):
     maximum, sample = fitted(name, GAPS)
     engines = {"VI": pc.VI(), "Gibbs": pc.Gibbs(2, 200, 400), "NUTS": pc.NUTS(2, 150, 200)}

@@ -317,7 +317,7 @@ def test_a_new_row_outside_the_support():
     + [(Dice(), np.random.default_rng(0).multinomial(12, [0.2, 0.3, 0.5], 200))],
     ids=lambda value: str(value) if isinstance(value, pc.Family) else "",
 )
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(12)
 def test_right_families_pass_the_suite(one, data):
     outcomes = pc.testing.check_family(one, data)
     assert [name for name, outcome in outcomes.items() if outcome != "passed"] == ["statistics"] * (

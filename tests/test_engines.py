@@ -47,7 +47,7 @@ def cases():
 @pytest.mark.parametrize(
     "case", [pytest.param(case, marks=[pytest.mark.quick] * (case == "simplex")) for case in cases()]
 )
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(12)
 def test_every_family_under_every_engine(case, engine):
     family, x, keywords, truth = cases()[case]
     fit = pc.fit(pc.Mixture(family, 2), x, ENGINES[engine], **keywords)

@@ -79,7 +79,7 @@ def test_each_occurrence_of_a_row_has_its_own_label():
 
 
 @pytest.mark.parametrize("case", ["full", "tied", "poisson", "two-method"])
-@pytest.mark.sampled(4)
+@pytest.mark.slow
 def test_the_dirichlet_process_matches_enumeration(case):
     family, x, evidence = CASES[case]
     fit, exact = (

@@ -31,7 +31,7 @@ def marginal_log_densities(fit, x):
 
 
 @pytest.mark.parametrize(("covariance", "d"), [("full", 7), ("tied", 9), ("VEV", 3), ("spherical", 3)])
-@pytest.mark.sampled(6)
+@pytest.mark.slow
 def test_many_patterns_in_many_blocks(covariance, d):
     whole, labels = planted(9000, d, 3)
     x = with_gaps(whole @ (np.eye(d) + 0.3) + 1e4, 0.2).astype(np.float32)

@@ -288,6 +288,7 @@ def test_31_parameter_count():
 
 @pytest.mark.parametrize("model", [pc.GMM(5), pc.KMeans(5)], ids=str)
 @pytest.mark.parametrize("rows", [300, 30_000])
+@pytest.mark.sampled(2)
 def test_32_same_seed(model, rows):
     x = planted(rows, 3, 4)[0]
     settings, fits = dict(jax.config.values), []

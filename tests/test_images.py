@@ -212,6 +212,7 @@ def test_a_flat_jpeg_has_no_halo_and_specks_are_cleaned():
     assert accuracy(pc.segment(disc ^ (NOISE > 1.3), 2), disc) > 0.99
 
 
+@pytest.mark.slow
 def test_a_sparse_channel_is_not_alpha():
     sparse = clipped(np.where(TRUTH == 2, 220 + 30 * NOISE.T.reshape(SHAPE), 0))
     others = [clipped(70 + 50 * TRUTH + 25 * np.roll(NOISE, shift)) for shift in (500, 900, 1300)]

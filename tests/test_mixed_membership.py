@@ -55,6 +55,7 @@ def test_many_weak_loci_do_not_draw_proportions_to_the_middle():
 
 
 @pytest.mark.quick
+@pytest.mark.slow
 def test_grade_of_membership_with_gaps(tmp_path):
     whole, answers, shares = survey(0)
     answers.iloc[0] = None
@@ -135,7 +136,7 @@ def test_a_custom_family_is_saved_and_needs_its_model(tmp_path):
 @pytest.mark.parametrize(
     "engine", [pc.Gibbs(draws=3000), pc.NUTS(warmup=200), pc.VI()], ids=lambda engine: type(engine).__name__
 )
-@pytest.mark.sampled(3)
+@pytest.mark.slow
 def test_a_custom_family_matches_importance_sampling(engine):
     counts, rng = np.array([[0, 7], [6, 1], [1, 5]]), np.random.default_rng(0)
     rates, shares = gamma(2, scale=2).rvs((10**6, 2, 2), rng), rng.dirichlet([0.5, 0.5], (10**6, 3))

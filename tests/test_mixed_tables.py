@@ -40,6 +40,7 @@ def test_auto_says_what_it_chose(fitted):
     assert fit.to_frame().index.equals(frame.index)
 
 
+@pytest.mark.slow
 def test_types_and_orders_do_not_matter(fitted):
     fit, frame, _ = fitted
     retyped = frame.astype({"plan": "category", "rating": "Int64", "member": "boolean"})

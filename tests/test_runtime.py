@@ -73,7 +73,7 @@ def test_importing_and_fitting_load_no_heavy_library():
 
 
 @pytest.mark.parametrize("model", [pc.GMM(6), pc.KMeans(6)], ids=str)
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_the_number_of_threads_does_not_change_a_result(model, monkeypatch):
     x = planted(60_000, 6, 6, spread=1.5)[0]
     histories = []

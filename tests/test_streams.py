@@ -85,7 +85,7 @@ def test_every_source_gives_the_same_run(source, tmp_path, few_witnesses):
     ],
     ids=["k-means", "counts", "VI", "sparse", "custom"],
 )
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_defaults_reach_the_same_maximum(model, engine, data):
     expected, fit = (pc.fit(model, own, engine) for own in (data, pc.Stream(data, rows=256)))
     # A default prior follows the sample's scales.
@@ -250,6 +250,7 @@ def test_what_needs_all_rows_says_so_unless_they_are_one_block(tmp_path):
     assert_array_equal(pc.fit(model, str(in_files(tmp_path))).labels, pc.fit(model, X).labels)
 
 
+@pytest.mark.slow
 def test_the_schedule_of_an_accelerator_gives_the_same_fit(monkeypatch):
     x = planted(20_000, 3, 3)[0]
     expected = pc.fit(pc.KMeans(3), x)

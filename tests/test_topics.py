@@ -292,7 +292,7 @@ def test_hard_cases_26_and_27_empty_and_repeated_documents(reuters):
     [pc.EM(restarts=1), pc.EM(restarts=1, hard=True), pc.VI(restarts=1), pc.Gibbs(1, 4, 8), pc.NUTS(1, 2, 4)],
     ids=lambda engine: type(engine).__name__,
 )
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_hard_case_28_shares_add_up(engine, reuters):
     own = pc.fit(pc.LDA(5), reuters, engine)
     for shares in (own.params["topics"], own.responsibilities, own.weights):

@@ -14,6 +14,7 @@ from probclust.cli import large_files, main, reading
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+@pytest.mark.sampled(2)
 def test_parts_give_what_the_whole_file_does(suffix, tmp_path, monkeypatch, capsys):
     x, labels = planted(900, 2, 2)
     frame = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "kind": np.array(["p", "q"])[labels]})

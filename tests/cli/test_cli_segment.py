@@ -135,6 +135,7 @@ def test_refusals_leave_nothing_behind(refusal):
     assert "an input file" in refusal("segment", "labels.png", "--k", 2, "--out", ".")
 
 
+@pytest.mark.slow
 def test_tiff_files_mean_what_they_declare(run, refusal):
     mask, spot = np.indices(TRUTH.shape)[0] > 20, np.where(TRUTH, 255, 0).astype(np.uint8)
     tifffile.imwrite("mask.tif", mask)
