@@ -25,7 +25,7 @@ def first_rows(sample, count):
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(12)
 def test_em(name, tmp_path):
     """One test for each family, so that one process compiles its programs."""
     for gaps in (0, GAPS):

@@ -81,7 +81,7 @@ def _grouped(rng):
         (_grouped, "groups"),
     ],
 )
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_each_statistic_finds_its_own_fault(problem, statistic):
     family, data, options = problem(np.random.default_rng(0))
     table = pc.ppc(pc.fit(pc.Mixture(family, 1), data, **options)).table.set_index("statistic")

@@ -178,7 +178,7 @@ def test_families_of_one_measure_are_compared():
         (lambda: pc.fit(pc.Mixture(pc.VonMisesFisher(), 2), X), "auto", "directions"),
     ],
 )
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_unlike_scores_are_refused(other, by, cause):
     with pytest.raises(pc.InputError, match=cause):
         pc.compare([pc.fit(pc.GMM(2), X), other()], by)

@@ -216,6 +216,7 @@ def test_one_element_shared_with_groups_and_covariates():
 
 
 @pytest.mark.parametrize("engine", [pc.EM(), pc.Gibbs(draws=300)], ids=str)
+@pytest.mark.sampled(2)
 def test_a_uniform_class_takes_the_noise(engine):
     x = np.vstack([blobs()[:250], np.random.default_rng(1).uniform(-30, 40, (40, 2))])
     fit = pc.fit(pc.Mixture([pc.Uniform(), pc.Gaussian(), pc.Gaussian()]), x, engine)
@@ -232,7 +233,7 @@ def test_groups_in_closed_form():
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "models").glob("*.py")), ids=lambda path: path.stem)
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_gallery_models(path):
     assert len(path.read_text().splitlines()) < 40
     assert "from probclust" not in path.read_text()

@@ -180,7 +180,7 @@ def test_intervals_and_what_is_kept():
     ],
     ids=str,
 )
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_mini_batches_reach_the_full_fit(model, engine):
     x, labels = planted(60_000, 2, 3, spread=3, seed=1)
     start = np.where(np.arange(len(x)) % 3, labels, np.random.default_rng(0).integers(3, size=len(x)))

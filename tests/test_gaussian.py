@@ -194,6 +194,7 @@ def test_an_unfinished_run_says_so():
 
 
 @pytest.mark.parametrize("code", CODES)
+@pytest.mark.sampled(2)
 def test_the_fallback_is_finite_under_every_model(code):
     fit = pc.fit(pc.GMM(3, code), np.repeat([[0.0, 0.0], [1.0, 3.0], [4.0, 1.0]], 10, axis=0))
     assert fit.estimator == "MAP"

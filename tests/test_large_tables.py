@@ -28,7 +28,7 @@ def test_five_far_rows_are_a_cluster():
 
 @pytest.mark.parametrize("engine", [pc.EM(), pc.EM(tol=0, max_iter=5)], ids=str)
 @pytest.mark.parametrize("offset", [4, 90])
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_float32_with_repeated_values(engine, offset):
     x = (2 * (np.random.default_rng(0).normal(size=(N, 2)) + np.outer(TRUTH == 0, [offset, 0]))).round()
     single, double = (pc.fit(pc.GMM(2), x.astype(dtype), engine, init=TRUTH == 0) for dtype in ("f4", "f8"))

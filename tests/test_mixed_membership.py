@@ -109,6 +109,7 @@ def counts_table(seed):
 @pytest.mark.parametrize(
     "engine", [QUICK, pc.EM(restarts=1), pc.VI(restarts=1)], ids=lambda engine: type(engine).__name__
 )
+@pytest.mark.sampled(2)
 def test_a_custom_family_is_recovered(engine):
     counts, rates, shares = counts_table(0)
     fit = pc.fit(pc.MixedMembership(Counts(), 2), counts, engine)

@@ -141,6 +141,7 @@ def test_select_by_held_out_links_and_of_degree_correction():
 @pytest.mark.parametrize(
     ("k", "snr", "accuracy"), [(2, 1.3, 0.65), (4, 1.3, 0.55), (2, -1.3, 0.65), (4, 2.5, 0.88)]
 )
+@pytest.mark.sampled(2)
 def test_sparse_graphs_near_the_threshold_are_found_and_calibrated(k, snr, accuracy):
     links, truth = planted_graph(np.random.default_rng(0), 10_000, k, 8, snr=snr)
     shares = aligned(truth, pc.fit(pc.SBM(k), links, QUICK).responsibilities)
@@ -158,6 +159,7 @@ def test_sparse_graphs_near_the_threshold_are_found_and_calibrated(k, snr, accur
     ],
     ids=["disassortative", "core and periphery", "both kinds", "a cycle that only directions show"],
 )
+@pytest.mark.sampled(2)
 def test_other_kinds_of_structure(chances, corrected, directed):
     links = dense_graph(np.random.default_rng(0), np.array(chances)[TRUTH][:, TRUTH], directed)
     assert pc.metrics.ari(TRUTH, pc.fit(pc.SBM(3, corrected), links)) > 0.95
@@ -364,6 +366,7 @@ def test_refusals(call, message, fit):
 
 
 @pytest.mark.parametrize("corrected", [False, True])
+@pytest.mark.sampled(2)
 def test_dense_graphs(corrected):
     for seed in range(3):
         links = dense_graph(np.random.default_rng(seed), (0.5 + 0.4 * np.eye(3))[TRUTH][:, TRUTH])
