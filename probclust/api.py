@@ -107,18 +107,22 @@ def fit(
     table = read_for(
         model, data, engine, arguments, team, searching=init is None, fingerprinted=bool(checkpoint)
     )
-    journal = None
-    if checkpoint:
-        rows = table.remarks.census.fingerprint if table.remarks.census else table.fingerprint()
-        # A loop is named by its start, but that covers only the sample of a stream.
-        unseen = table.remarks.census and init is not None and not isinstance(init, Fit)
-        with team.together():
-            labels = numeric_array("init", init) if unseen else None
-        journal = checkpoint.open(team, (__version__, rows, labels, repr((model, engine, seed))))
+    journal = checkpoint and _open_journal(checkpoint, team, table, init, repr((model, engine, seed)))
     with Progress(progress, str(model)) as bar:
         if table.remarks.team and init is None:
             init = _fit_to_sample(model, table, seed, bar)
         return fit_table(model, table, engine, seed, init, bar, model.most_clusters, journal)
+
+
+def _open_journal(checkpoint: Checkpoint, team: Team, table: Table, init: Any, settings: str) -> Journal:
+    census = table.remarks.census
+    # A loop is named by its start, but that covers only the sample of a stream.
+    unseen = census and init is not None and not isinstance(init, Fit)
+    with team.together():
+        labels = numeric_array("init", init) if unseen else None
+    return checkpoint.open(
+        team, (__version__, census.fingerprint if census else table.fingerprint(), labels, settings)
+    )
 
 
 def _fit_to_sample(model: Model, table: Table, seed: int, bar: Progress) -> Fit:

@@ -87,15 +87,6 @@ class ClassicalFit(Fit):
         """Each cluster's share of the observations that are not noise."""
         return frozen(self.sizes / self.sizes.sum())
 
-    @property
-    def params(self) -> dict[str, np.ndarray]:
-        return {name: frozen(values) for name, values in self._solution.params.items()}
-
-    @property
-    def history(self) -> np.ndarray:
-        """For an iterative method, its loss at each iteration."""
-        return frozen(self._solution.history)
-
     @cached_property
     def labels(self) -> np.ndarray:
         return frozen(self._for_all(self._table, self._labels_of, NOISE, self._solution.labels))

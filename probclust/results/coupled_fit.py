@@ -58,16 +58,6 @@ class CoupledFit(Fit):
     def weights(self) -> np.ndarray:
         return frozen(self._solution.weights)
 
-    @property
-    def params(self) -> dict[str, np.ndarray]:
-        """The clusters' parameters by name, with k first. Where there is a posterior, its means."""
-        return {name: frozen(values) for name, values in self._solution.params.items()}
-
-    @property
-    def history(self) -> np.ndarray:
-        """The run's objective at each iteration."""
-        return frozen(self._solution.history)
-
     @cached_property
     def labels(self) -> np.ndarray:
         """Each row's largest cluster."""

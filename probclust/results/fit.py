@@ -66,9 +66,14 @@ class Fit(Summarised):
         """k numbers that add up to 1."""
 
     @property
-    @abstractmethod
     def params(self) -> dict[str, np.ndarray]:
-        """The clusters' parameters by name, with k first."""
+        """The clusters' parameters by name, with k first. Where there is a posterior, its means."""
+        return {name: frozen(values) for name, values in self._solution.params.items()}
+
+    @property
+    def history(self) -> np.ndarray:
+        """The run's objective at each iteration; for an iterative classical method, its loss."""
+        return frozen(self._solution.history)
 
     @property
     @abstractmethod
