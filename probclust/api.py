@@ -1,5 +1,6 @@
 """`pc.fit`, `pc.segment` and `pc.load`."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -237,7 +238,8 @@ def fit_prepared(
         if isinstance(settled, CoupledModel):
             outcome = solve_coupled(engine, replace(problem, init=None, start=start))
             return fit_type(settled)(model, engine, outcome, table, layout, settled, room)._shared()
-        solution = engine.solve(problem)
+        with problem.whole.spooling() if problem.whole else nullcontext() as whole:
+            solution = engine.solve(replace(problem, whole=whole))
         if not isinstance(solution, Solution):
             raise InputError(
                 f"{type(engine).__name__}.solve must return steps.solution(...), not {_name(solution)}"

@@ -1,5 +1,8 @@
 """Data that is read in blocks gives the fit that it gives in memory."""
 
+from pathlib import Path
+from types import SimpleNamespace
+
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -11,7 +14,7 @@ from support import customers, from_gallery, planted, run_python, same_partition
 
 import probclust as pc
 from probclust import reading, runtime
-from probclust.data import streams
+from probclust.data import spool, streams
 from probclust.data.streamed import Feed
 from probclust.geometry import census
 from probclust.team import ALONE
@@ -156,6 +159,46 @@ def test_a_lazy_array_is_streamed_only_if_it_is_large_and_the_fit_allows(tmp_pat
     assert len(list(pc.fit(pc.KMeans(3), x).frames())) == 4
     assert not reading._surely_streams(pc.Mixture(pc.StudentT(), 2), pc.VI())
     assert len(list(pc.fit(pc.KMeans(3), x, sampling_weights=1 + TRUTH).frames())) == 1
+
+
+def counted_source(frame):
+    reads = []
+    return reads, lambda: reads.append(1) or (frame[first : first + 99] for first in range(0, 1000, 99))
+
+
+@pytest.mark.parametrize("trouble", [None, "refused", "no room", "disk fills"])
+def test_blocks_are_made_once_for_all_passes_where_they_can_be_kept(trouble, monkeypatch, few_witnesses):
+    if trouble == "no room":
+        monkeypatch.setattr(spool.shutil, "disk_usage", lambda _: SimpleNamespace(free=X.nbytes))
+    if trouble == "disk fills":
+        if not Path("/dev/full").exists():
+            pytest.skip("needs a device that is always full")
+        monkeypatch.setattr(spool.tempfile, "TemporaryFile", lambda **_: Path("/dev/full").open("w+b"))  # noqa: SIM115
+    reads, source = counted_source(FRAME)
+    fit = pc.fit(pc.GMM(3), pc.Stream(source, rows=256, spool=trouble != "refused"), PLAIN, init=START)
+    # A glance at the first blocks, the census, and the pass over `init`; then one for each iteration.
+    assert len(reads) == 3 + (6 if trouble else 0)
+    assert_allclose(fit.history, pc.fit(pc.GMM(3), X, PLAIN, init=START).history, rtol=1e-12)
+
+
+def test_kept_blocks_have_their_frequencies_covariates_and_gaps():
+    options = {
+        "covariates": X[:, 2],
+        "frequencies": (np.arange(1000) // 256 != 1) * (1 + TRUTH),
+        "init": START,
+    }
+    frame = FRAME[["a", "b"]].assign(b=FRAME.b.mask(np.arange(1000) % 500 > 480))
+    model = pc.Mixture(pc.Gaussian("diag"), 3, membership=[0])
+    kept, read = (
+        pc.fit(model, pc.Stream(counted_source(frame)[1], rows=256, spool=own), PLAIN, **options)
+        for own in (True, False)
+    )
+    assert_array_equal(kept.history, read.history)
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_only_what_is_decoded_or_computed_is_kept(source, tmp_path):
+    assert pc.Stream(SOURCES[source](tmp_path)).is_at_hand == (source in ("memory map", "npy", "list"))
 
 
 def test_a_source_may_fill_one_buffer_again():

@@ -18,7 +18,7 @@ Sums = TypeVar("Sums")
 Span = tuple[Any, Any]
 """The first block and the one past the last."""
 
-_ALIGNMENT = 64  # JAX shares a NumPy buffer on the CPU only if it is aligned to this
+ALIGNMENT = 64  # JAX shares a NumPy buffer on the CPU only if it is aligned to this
 
 
 def largest_block() -> int:
@@ -39,8 +39,8 @@ def allocate(n_rows: int, row_shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """A zeroed buffer with room for padding. Pages that are never written take no memory."""
     shape = (capacity(n_rows), *row_shape)
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(n_bytes + _ALIGNMENT, np.uint8)
-    offset = -raw.ctypes.data % _ALIGNMENT
+    raw = np.zeros(n_bytes + ALIGNMENT, np.uint8)
+    offset = -raw.ctypes.data % ALIGNMENT
     return raw[offset : offset + n_bytes].view(dtype).reshape(shape)
 
 
@@ -107,10 +107,11 @@ class Blocks:
     key: Any = None
 
     @staticmethod
-    def of(values: Any, weights: np.ndarray | None, context: Context, n_rows: int, size: int) -> "Blocks":
-        """Share padded buffers with JAX."""
-        on_device = jax.device_put((values, weights, context))
-        return Blocks(on_device[0], on_device[1], np.int64(n_rows), None, on_device[2], size)
+    def of(values: Any, weights: Any, context: Context, n_rows: int, size: int) -> "Blocks":
+        """On the CPU a compiled call shares the padded buffers. Any other device gets a copy now."""
+        if not runtime.on_cpu():
+            values, weights, context = jax.device_put((values, weights, context))
+        return Blocks(values, weights, np.int64(n_rows), None, context, size)
 
     @property
     def count(self) -> Any:

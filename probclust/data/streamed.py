@@ -1,6 +1,7 @@
 """A stream's blocks as checked tables, and sums over them on all the cores, devices and processes."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,6 +11,7 @@ import numpy as np
 from probclust.data.blocks import capacity, padded, sealed
 from probclust.data.context import read_new
 from probclust.data.layout import Layout
+from probclust.data.spool import Spool, has_room_for
 from probclust.data.streams import Piece, Stream, by_position, take
 from probclust.data.table import Table
 from probclust.errors import InputError
@@ -88,6 +90,8 @@ class Whole:
     """Refuses rows that the model cannot have produced."""
     given: Callable[[Chunk], np.ndarray] | None = None
     """`init`."""
+    _spool: Spool | None = None
+    _spooled: list[Part] = field(default_factory=list)
     _checked: set[int] = field(default_factory=set)
     _held: list[Chunk] = field(default_factory=list)
 
@@ -103,13 +107,43 @@ class Whole:
             return pipelined(function, self._held, width)
         return pipelined(lambda part: function(self._read(part)), self._unchanged(feed.parts()), width)
 
-    def total(self, function: Callable[[Chunk], Result]) -> Result:
-        """The sum over every process's blocks, in an order that the threads do not change."""
+    @contextmanager
+    def spooling(self) -> Iterator["Whole"]:
+        """The same rows. If they have to be decoded or computed, many sums over them do that only once."""
+        feed, sample = self.census.feed, self.sample
+        numbers = (sample.frequency_buffer, sample.context.covariates)
+        row_bytes = sum(own[:1].nbytes for own in (*numbers, sample.dense([0])) if own is not None)
+        wanted = feed.stream.spool and not (feed.stream.is_at_hand or sample.sparse)
+        if not (wanted and has_room_for(row_bytes * self.census.n_rows)):
+            yield self
+            return
+        with closing(Spool()) as spool:
+            yield replace(self, _spool=spool, _spooled=[])
+
+    def total(self, function: Callable[[Chunk], Result], starting: bool = False) -> Result:
+        """The sum over every process's blocks, in an order that the threads do not change.
+
+        Only if it is `starting` are the chunks sure to have what `given` needs.
+        """
         sums: dict[Any, Any] = {}
         with self.team.together():
-            for device, terms in self.map(lambda chunk: (chunk.device, function(chunk))):
+            for device, terms in self._terms(function, starting and self.given is not None):
                 sums[device] = jax.tree.map(np.add, sums[device], terms) if device in sums else terms
         return self.team.total(list(sums.values()))
+
+    def _terms(self, function: Callable[[Chunk], Result], from_source: bool) -> Iterator[tuple[Any, Result]]:
+        spool = self._spool
+        if spool and spool.full and not from_source:
+            chunks = (self._chunk(part, spool.table(part.number)) for part in self._spooled)
+            yield from pipelined(lambda own: (own.device, function(own)), chunks, len(self.team.local))
+            return
+        for chunk, terms in self.map(lambda own: (own, function(own))):
+            if spool and spool.filling:
+                spool.add(chunk.table)
+                self._spooled.append(chunk.part._replace(piece=None, per_row={}))
+            yield chunk.device, terms
+        if spool:
+            spool.seal()
 
     def _unchanged(self, parts: Iterator[Part]) -> Iterator[Part]:
         count = 0
@@ -148,6 +182,9 @@ class Whole:
         if part.number not in self._checked and table.n_rows:
             self.check(replace(table, remarks=table.remarks._replace(row_numbers=part.rows)))
             self._checked.add(part.number)
+        return self._chunk(part, table)
+
+    def _chunk(self, part: Part, table: Table) -> Chunk:
         return Chunk(part, table, self.team.local[part.number % len(self.team.local)])
 
 

@@ -32,11 +32,13 @@ class Stream:
             a list, any other re-iterable, or a function that returns a fresh iterator.
         columns: those to read. By default all.
         rows: how many to hold in a block. By default about two million cells.
+        spool: whether a fit may keep decoded or computed blocks in a temporary file, where there is room.
     """
 
     source: Any
     columns: Sequence[Hashable] | None = None
     rows: int | None = None
+    spool: bool = True
 
     def __post_init__(self) -> None:
         if isinstance(self.source, Iterator):
@@ -70,14 +72,24 @@ class Stream:
         if pending:
             yield joined(pending)
 
+    @property
+    def _items(self) -> Sequence[Any]:
+        source = self.source
+        return source if isinstance(source, list | tuple) else getattr(source, "files", [source])
+
+    @property
+    def is_at_hand(self) -> bool:
+        """Whether all of it is in memory or can be mapped, so that a pass decodes and computes nothing."""
+        return not _is_dataset(self.source) and all(
+            all(file.suffix.lower() == ".npy" for file in _files(Path(item)))
+            if is_path(item)
+            else _in_memory(item)
+            for item in self._items
+        )
+
     def reads(self, path: Path) -> bool:
         """Whether a file at `path` is, or would become, a part of the source."""
-        items = (
-            self.source
-            if isinstance(self.source, list | tuple)
-            else getattr(self.source, "files", [self.source])
-        )
-        names = (item if is_path(item) else getattr(item, "filename", None) for item in items)
+        names = (item if is_path(item) else getattr(item, "filename", None) for item in self._items)
         return any(path.resolve().is_relative_to(Path(name).resolve()) for name in names if name)
 
     def _pieces(self) -> Iterator[Named]:

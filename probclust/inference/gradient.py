@@ -107,12 +107,12 @@ class GradientClimber(Climber):
             )
 
         def of_chunk(chunk: Chunk) -> Any:
-            structure, own = bound_to(chunk, self.structure, whole, starting=blocks is not self._free)
+            structure, own = bound_to(chunk, self.structure, whole, starting)
             return slope(structure, own, (0, own.count), chunk.table.n / self.table.n)
 
         if alone and self.whole:
-            whole = self.whole
-            value, gradient, sums = whole.total(of_chunk)
+            whole, starting = self.whole, blocks is not self._free
+            value, gradient, sums = whole.total(of_chunk, starting)
         elif alone and worth_sharding(self.structure, self.blocks):
             spans = shards(self.structure, self.blocks)
             value, gradient, sums = add(
@@ -183,9 +183,9 @@ class GradientClimber(Climber):
                 "the likelihood's gradient is not finite at the start. Look for a square root or logarithm "
                 "of 0, also in a branch that jnp.where discards, or give the family an init"
             )
-        point = self._approach(point, blocks)
+        point, alone = self._approach(point, blocks), not (self.whole or self.journal)
         run = self._ascend(
-            self._run(point.vector)._replace(point=point), blocks, 1e-4, _POOLED_ITERATIONS, False, []
+            self._run(point.vector)._replace(point=point), blocks, 1e-4, _POOLED_ITERATIONS, alone, []
         )
         return self.structure.cells(run.vector)
 

@@ -21,9 +21,11 @@ def bound_to(chunk: Chunk, structure: Structure, whole: Whole, starting: bool) -
     if not table.n_rows:  # a row of no weight gives sums of the right shape
         table = whole.sample.take(slice(1), np.zeros(1))
     structure = structure.reading(table)
-    blocks = table.remember(
-        ("blocks", structure.width()), lambda: jax.device_put(structure.blocks(table), chunk.device)
-    )
+
+    def placed(blocks: Blocks) -> Blocks:
+        return replace(jax.device_put(blocks, chunk.device), n_rows=blocks.n_rows)
+
+    blocks = table.remember(("blocks", structure.width()), lambda: placed(structure.blocks(table)))
     if starting and whole.given and chunk.table.n_rows:
         given = whole.given(chunk)
         given = given if given.ndim == 1 else np.pad(given, [(0, 0), (0, structure.slots - given.shape[1])])
@@ -40,17 +42,9 @@ class StreamSweeper:
 
         def sweep(chunk: Chunk) -> Sums:
             structure, blocks = bound_to(chunk, self._structure, self._whole, given is not None)
-            return to_host(
-                sweep_shard(
-                    structure,
-                    self._rule,
-                    params,
-                    blocks,
-                    np.array([0, -(-max(chunk.table.n_rows, 1) // blocks.size)]),
-                )
-            )
+            return to_host(sweep_shard(structure, self._rule, params, blocks, np.array([0, blocks.count])))
 
-        return self._whole.total(sweep)
+        return self._whole.total(sweep, starting=given is not None)
 
     def labels(self) -> None:
         return None
