@@ -19,6 +19,7 @@ from probclust.cli.table import Table
 from probclust.data.roles import MOST_LEVELS
 from probclust.results.fit import Fit
 from probclust.results.report import frame_of
+from probclust.runtime import pipelined
 
 SAMPLE_ROWS = 100_000
 
@@ -52,17 +53,21 @@ class LargeFile:
         """Each pass reads a temporary copy of the columns used, as parsing text again would take far
         longer."""
         with tempfile.TemporaryDirectory(prefix="probclust-") as folder:
-            for number, part in enumerate(read_parts(self.path, self.options)):
-                frame = match_rows(best, part, self.options).frame
+            frames = pipelined(
+                lambda part: match_rows(best, part, self.options).frame, read_parts(self.path, self.options)
+            )
+            for number, frame in enumerate(frames):
                 frame.to_parquet(Path(folder, f"{number:09}.parquet"), compression=None, use_dictionary=False)
             fit = pc.fit(best._settled, folder, init=best, seed=seed)
             fit.summary()  # while the copy is there to be scored
         return fit
 
     def labelled(self, fit: Fit) -> Iterator[tuple[Table, pd.DataFrame]]:
-        for part in read_parts(self.path, self.options):
+        def label(part: Table) -> tuple[Table, pd.DataFrame]:
             frame = match_rows(fit, part, self.options).frame
-            yield part, frame_of(fit.predict_proba(frame), frame.index)
+            return part, frame_of(fit.predict_proba(frame), frame.index)
+
+        yield from pipelined(label, read_parts(self.path, self.options))
 
 
 def _first_of_new_levels(part: Table, levels: dict[int, set[Any] | None]) -> list[int]:

@@ -11,6 +11,7 @@ OTHER_MARK = {".": ",", ",": "."}
 MARK_NAMES = {".": "point", ",": "comma"}
 SPACES = " \u00a0\u202f\u2009"
 GROUPERS = SPACES + "'’"
+INFINITE = r"^[+-]?(?i:inf(?:inity)?)$"
 UNIT = "[$€£¥₹%]"
 
 
@@ -39,8 +40,7 @@ class Numerals:
         empty = compute.is_in(compute.utf8_lower(text), markers).to_numpy()
         if matches(text, rf"{UNIT}|[−(]|-$").any():
             text = _undecorate(text)
-        infinite = matches(text, r"(?i)^[+-]?inf(?:inity)?$")
-        fits = {mark: (matches(text, number_pattern(mark)) | infinite) & ~empty for mark in OTHER_MARK}
+        fits = {mark: matches(text, f"{number_pattern(mark)}|{INFINITE}") & ~empty for mark in OTHER_MARK}
         return cls(text, empty, fits)
 
     @property
@@ -65,8 +65,10 @@ class Numerals:
     def values(self, mark: str) -> np.ndarray:
         """Floats, with NaN where a cell is no number under this decimal mark."""
         text = compute.if_else(pa.array(self.fits[mark]), self.text, "nan")
-        text = compute.replace_substring_regex(text, f"[{OTHER_MARK[mark]}{GROUPERS}]", "")
-        return compute.replace_substring(text, mark, ".").cast(pa.float64()).to_numpy()
+        if matches(text, grouper := f"[{OTHER_MARK[mark]}{GROUPERS}]").any():  # far cheaper than replacing
+            text = compute.replace_substring_regex(text, grouper, "")
+        text = text if mark == "." else compute.replace_substring(text, mark, ".")
+        return text.cast(pa.float64()).to_numpy()
 
 
 def _undecorate(text: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -34,6 +34,7 @@ def run(arguments: argparse.Namespace) -> str:
     from probclust.cli.writing import RowsFile, check_destinations, write_together
     from probclust.data.sources import name_columns
     from probclust.results.network_fit import NetworkFit
+    from probclust.runtime import pipelined
 
     options = ReadOptions.from_arguments(arguments)
     check_destinations({"--out": arguments.out}, arguments.file, arguments.model)
@@ -43,15 +44,19 @@ def run(arguments: argparse.Namespace) -> str:
             f"{arguments.model} is a block model of a network, and predict assigns the rows of a table. "
             "For the nodes' blocks, run probclust blocks with --out"
         )
-    parts = ((table, match_rows(fit, table, options)) for table in read_parts(arguments.file, options))
-    table, rows = first = next(parts)
+
+    def score(part: Any) -> tuple[Any, Any, Any]:
+        own = match_rows(fit, part, options)
+        return part, own, own.score(fit)
+
+    parts = pipelined(score, read_parts(arguments.file, options))
+    table, rows, _ = first = next(parts)
     labels, places, notes = [], [], dict[str, None]()
 
     def scored() -> Iterator[tuple[Any, Any]]:
         empty = rows.empty  # judged on the whole file, since any one part may have no values
-        for part, own in chain([first], parts):
+        for part, own, results in chain([first], parts):
             empty = [name for name in empty if name in own.empty]
-            results = own.score(fit)
             labels.append(results["label"].to_numpy(np.int32))
             places.append(part.places if arguments.json else part.places[:0])
             notes.update(dict.fromkeys((*part.notes, *own.notes)))

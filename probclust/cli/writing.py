@@ -5,7 +5,6 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import chain, count
 from pathlib import Path
-from typing import TextIO
 
 import pandas as pd
 import pyarrow as pa
@@ -17,6 +16,7 @@ from probclust.cli.reading import PARQUET_SUFFIXES
 from probclust.cli.table import Table
 from probclust.errors import InputError
 from probclust.files import draft_of, replacing
+from probclust.runtime import pipelined
 
 BATCH_CELLS = 500_000
 FORMULA_START = r"^[\s\p{Z}]*[=+\-@＝＋－＠]|^[\t\r]"
@@ -96,8 +96,8 @@ class RowsFile:
         with draft.open("w", encoding=self.encoding, newline="") as file:
             header = _escape(pa.chunked_array([[*self.table.cells.column_names, *self.added]]), separator)
             file.write(separator.join(header.to_pylist()) + "\n")
-            for table, columns in parts:
-                _write_text(file, table, columns, separator, self.decimal)
+            batches = (batch for table, columns in parts for batch in _batches(table, columns))
+            file.writelines(pipelined(lambda batch: _lines(*batch, separator, self.decimal), batches))
 
 
 def _joined(table: Table, added: list[str], columns: list[pa.Array]) -> pa.Table:
@@ -116,16 +116,17 @@ def _write_parquet(path: Path, parts: Iterator[pa.Table]) -> None:
             writer.write_table(part)
 
 
-def _write_text(file: TextIO, table: Table, columns: list[pa.Array], separator: str, decimal: str) -> None:
+def _batches(table: Table, columns: list[pa.Array]) -> Iterator[tuple[pa.Table, list[pa.Array]]]:
     step = max(BATCH_CELLS // (table.cells.num_columns + len(columns)), 1)
     for start in range(0, table.cells.num_rows, step):
-        own = [_as_text(cells) for cells in table.cells.slice(start, step).columns]
-        results = [_as_text(pa.chunked_array([column.slice(start, step)])) for column in columns]
-        results = [compute.replace_substring(text, ".", decimal) for text in results]
-        lines = compute.binary_join_element_wise(
-            *(_escape(text, separator) for text in own + results), separator
-        )
-        file.write("\n".join(lines.to_pylist()) + "\n")
+        yield table.cells.slice(start, step), [column.slice(start, step) for column in columns]
+
+
+def _lines(cells: pa.Table, results: list[pa.Array], separator: str, decimal: str) -> str:
+    texts = [_as_text(pa.chunked_array([column])) for column in results]
+    texts = texts if decimal == "." else [compute.replace_substring(text, ".", decimal) for text in texts]
+    escaped = (_escape(text, separator) for text in [*map(_as_text, cells.columns), *texts])
+    return "\n".join(compute.binary_join_element_wise(*escaped, separator).to_pylist()) + "\n"
 
 
 def _as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
