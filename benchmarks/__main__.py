@@ -6,12 +6,23 @@ import secrets
 from collections.abc import Iterator
 from typing import Any
 
-from benchmarks import bayesian, classical, gaussian, images, networks, scale, tables, topics, validation
+from benchmarks import (
+    bayesian,
+    classical,
+    gaussian,
+    images,
+    members,
+    networks,
+    scale,
+    tables,
+    topics,
+    validation,
+)
 from benchmarks.harness import LONG, Case, child, run_child
 
 CASES = {
     case.name: case
-    for part in (gaussian, bayesian, tables, validation, topics, networks, images, classical, scale)
+    for part in (gaussian, bayesian, tables, validation, topics, networks, images, classical, members, scale)
     for case in part.CASES
 }
 HEADER = ["case", "work", "tool", "warm s", "ratio", "target", "cold s", "cold ratio", "peak MB", "objective"]
@@ -22,7 +33,7 @@ def measure(case: Case, seed: int, with_cold: bool) -> Iterator[list[str]]:
         if not case.repeats:
             return run_child(case, "cold", tool, seed)
         report = run_child(case, "warm", tool, seed)
-        cold_too = with_cold and (tool == "probclust" or report.get("warm", 0) < LONG)
+        cold_too = with_cold and case.cold and (tool == "probclust" or report.get("warm", 0) < LONG)
         fresh = run_child(case, "cold", tool, seed, report["threads"]) if report and cold_too else {}
         return report | {name: fresh.get(name, math.nan) for name in ("cold", "peak")}
 
@@ -36,9 +47,11 @@ def measure(case: Case, seed: int, with_cold: bool) -> Iterator[list[str]]:
         work = ours["objective"] / times["objective"] if case.per_objective else 1
         cold_target = f" (target {case.cold_target:g}x)" if case.cold_target else ""
         cells = [
-            f"{times['warm']:.3f}",
+            f"{times['warm']:.{3 if times['warm'] >= 0.01 else 5}f}",
             "" if own else f"{work * times['warm'] / ours['warm']:.1f}x",
-            "" if tool.startswith("probclust") or not case.target else f"{case.target:g}x",
+            ""
+            if tool.startswith(("probclust", *case.bystanders)) or not case.target
+            else f"{case.target:g}x",
             f"{times['cold']:.1f}",
             "" if own else f"{work * times['cold'] / ours['cold']:.1f}x{cold_target}",
             f"{times['peak']:.0f}",

@@ -33,7 +33,11 @@ class Case:
     target: float | None
     repeats: int = 5
     """With 0 there is only the cold run."""
+    cold: bool = True
+    """Whether a run in a fresh process says anything."""
     cold_target: float | None = None
+    bystanders: tuple[str, ...] = ()
+    """Peers that are shown, though the target is not about them."""
     per_objective: bool = False
     """Whether ratios compare objective per second, as for effective sample sizes."""
     patience: float = 60

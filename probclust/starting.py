@@ -13,6 +13,7 @@ from probclust.data.sources import numeric_array, open_source
 from probclust.data.streamed import Chunk
 from probclust.data.table import Table
 from probclust.errors import InputError
+from probclust.geometry.nearest import rank_scores
 from probclust.geometry.seeding import distances_to
 from probclust.geometry.spaces import standardised
 from probclust.models.base import Model, Prepared
@@ -127,9 +128,8 @@ def _nearest(centres: np.ndarray, table: Table, scaled_like: Table, common_unit:
     centres = standardised(scaled_like, centres, common_unit)
 
     def nearest(rows: slice) -> np.ndarray:
-        return distances_to(centres, standardised(scaled_like, table.values[rows], common_unit)).argmin(
-            axis=0
-        )
+        points = standardised(scaled_like, table.values[rows], common_unit)
+        return rank_scores(-distances_to(centres, points)).position
 
     return np.concatenate(parallel_map(nearest, list(table.chunks()))).astype(np.int32)
 

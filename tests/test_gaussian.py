@@ -8,6 +8,7 @@ from sklearn.mixture import GaussianMixture
 from support import CODES, NAMES, blobs, log_density, log_joint, planted, run_python, same_partition
 
 import probclust as pc
+from probclust import runtime
 
 UNIT_FREE = ("EEI", "VEI", "EVI", "VVI", "EEE", "VEE", "EVV", "VVV")
 quick_property = settings(max_examples=15, deadline=None, derandomize=True, database=None)
@@ -216,3 +217,12 @@ def test_many_large_matrices_do_not_hang():
         timeout=120,
     )
     assert printed.strip() == "[5, 5]"
+
+
+def test_a_large_sample_repeats_no_noise_and_is_the_same_on_one_core(monkeypatch):
+    fit = pc.fit(pc.GMM(1), np.random.default_rng(0).normal(size=(200, 2)) @ [[1, 2], [0, 1]])
+    rows = fit.sample(200_000, seed=3)
+    assert len(np.unique(rows[:, 0])) == len(rows)
+    np.testing.assert_allclose(np.cov(rows.T), fit.params["covariance"][0], rtol=0.02)
+    monkeypatch.setattr(runtime, "CORES", 1)
+    assert np.array_equal(fit.sample(200_000, seed=3), rows)

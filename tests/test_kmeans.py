@@ -1,12 +1,17 @@
 """k-means against textbook values and a plain Lloyd's algorithm."""
 
+from functools import partial
+
+import jax
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn.metrics import adjusted_rand_score
 from support import blobs, dataset, measurements, planted, same_partition
 
 import probclust as pc
+from probclust.geometry.nearest import rank_scores
 
 
 def lloyd(x, labels, k, iterations, weights):
@@ -120,3 +125,22 @@ def test_it_has_no_likelihood():
         fit.log_density(blobs())
     assert "inertia" in repr(fit)
     assert fit.weights.tolist() == [0.5, 0.5]
+
+
+@pytest.mark.parametrize("count", [1, 7, 300])
+def test_the_best_of_tied_scores_is_the_first(count):
+    scores = np.random.default_rng(count).integers(-3, 3, (count, 50)).astype(np.float32)
+    assert_array_equal(rank_scores(scores)[:2], (scores.argmax(axis=0), scores.max(axis=0)))
+    position, _, second = jax.jit(partial(rank_scores, second=True))(scores)
+    assert_array_equal(scores[position, np.arange(50)], scores.max(axis=0))
+    assert_array_equal(second, np.sort(np.pad(scores, [(1, 0), (0, 0)], constant_values=-np.inf), axis=0)[-2])
+
+
+@pytest.mark.parametrize("apart", [3, 1e9])
+def test_new_rows_go_to_the_nearest_centre_however_remote_a_pair_of_them_is(apart):
+    rng, centres = np.random.default_rng(0), np.array([[0, 0], [1, 0], [2, 2], [apart, 0], [apart, 1]])
+    fit = pc.fit(pc.KMeans(5), centres.repeat(9, axis=0), init=np.arange(5).repeat(9))
+    new = centres[rng.integers(5, size=9000)] + rng.normal(size=(9000, 2))
+    assert_array_equal(
+        fit.predict(new), ((new[:, None] - fit.params["mean"]) ** 2).sum(axis=2).argmin(axis=1)
+    )

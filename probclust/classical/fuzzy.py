@@ -4,7 +4,6 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -223,7 +222,7 @@ def _descend(
 ) -> Run:
     """Many steps in each call on small data. On large data one, with half of the rows on each core."""
     width = len(centres) + table.n_columns
-    blocks, centres = jax.device_put(table.blocks(2**14 // width + 128)), centres - mean
+    blocks, centres = table.blocks(2**14 // width + 128), centres - mean
     history: list[float] = []
     cost, count = 100 * width * table.n_rows, int(blocks.count)
     spans = [(0, count // 2), (count // 2, count)] if count > 1 and cost > 2e7 else [(0, count)]

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from probclust.data.table import Table, chunks
+from probclust.geometry.nearest import rank_scores
 from probclust.runtime import checkpoint, quiet_product
 
 _MEMBERSHIP_CELLS = 2**20
@@ -46,7 +47,7 @@ def kmeans_plus_plus(
 def nearest_centre(points: Points, centres: Float[np.ndarray, "k d"]) -> Int[np.ndarray, " rows"]:
     halved = 0.5 * np.einsum("ij,ij->i", centres, centres)
     parts = [
-        (quiet_product(points[rows], centres.T) - halved).argmax(axis=1)
+        rank_scores(quiet_product(centres, points[rows].T) - halved[:, None]).position
         for rows in chunks(len(points), len(centres))
     ]
     return np.concatenate(parts).astype(np.int32)

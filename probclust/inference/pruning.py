@@ -89,7 +89,7 @@ def _score(
             if not _keeps_margins(centres):
                 return rank_scores(scorer.scores(blocks.block(first + index).values)).position, None
             block, positions = _fetch(blocks, rows, first, index)
-            labels, best, second = rank_scores(scorer.scores(block.values))
+            labels, best, second = rank_scores(scorer.scores(block.values), second=True)
             length: Any = 0.0
             if scorer.lacks_length:
                 own = jnp.clip(positions - start.astype(np.int32), 0, len(lengths) - 1)

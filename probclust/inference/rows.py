@@ -1,6 +1,7 @@
 """What a fitted structure says about each row. Rows x k is held only when it is asked for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any, Literal
 
 import jax
@@ -8,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from probclust.data.blocks import Block, Blocks
-from probclust.data.table import Table
+from probclust.data.table import Table, chunks
 from probclust.families.base import Params
 from probclust.geometry.nearest import rank_scores
 from probclust.inference.labels import soft
@@ -25,18 +26,19 @@ _CHUNK_CELLS = 2**19
 def outputs_of(log_joint: Any, wanted: Sequence[Output]) -> list[Any]:
     """A row that no cluster can produce has label -1, log density minus infinity, and NaN for the rest."""
     xp = log_joint.__array_namespace__()
-    labels, best, _ = rank_scores(log_joint)
+    labels, best, _ = rank_scores(log_joint) if "labels" in wanted else (0, log_joint.max(axis=0), None)
     outputs: dict[Output, Any] = {"labels": xp.where(best > -np.inf, labels, -1)}
     if tuple(wanted) != ("labels",):
         with np.errstate(invalid="ignore"):
             responsibilities, log_density = soft(log_joint)
-            surprise = xp.where(responsibilities > 0, log_density - log_joint, 0)
             outputs |= {
                 "responsibilities": responsibilities.T,
                 "log_density": xp.where(best == -np.inf, best, log_density),
-                "entropy": (responsibilities * surprise).sum(axis=0),
                 "log_confidence": best - log_density,
             }
+            if "entropy" in wanted:
+                surprise = xp.where(responsibilities > 0, log_density - log_joint, 0)
+                outputs["entropy"] = (responsibilities * surprise).sum(axis=0)
     return [outputs[name] for name in wanted]
 
 
@@ -45,17 +47,26 @@ def _log_joint(structure: Structure, params: Params, blocks: Blocks) -> Any:
     return structure.log_joint(params, blocks.block(0))
 
 
+def _log_joints(structure: Structure, params: Params, table: Table) -> Iterator[tuple[int, np.ndarray]]:
+    """Each part's first row and its k x rows, with no program for a pass."""
+    if not structure.runs_in_numpy or table.context.groups is not None:
+        yield 0, np.asarray(_log_joint(structure, params, table.as_block()))[: structure.k, : table.n_rows]
+        return
+    for rows in (
+        [slice(0, table.n_rows)]
+        if table.sparse
+        else chunks(table.n_rows, 2 * table.n_columns * structure.slots)
+    ):
+        context = jax.tree.map(itemgetter(rows), table.context)
+        values = table.values if table.sparse else table.values[rows]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            log_joint: Any = structure.log_joint(params, Block(values, table.weights[rows], None, context))  # type: ignore[arg-type]
+        yield rows.start, log_joint[: structure.k]
+
+
 def log_joint_of(structure: Structure, params: Params, table: Table) -> np.ndarray:
     """k x rows, for a table that is small enough to hold it."""
-    log_joint: Any
-    structure = structure.reading(table)
-    if structure.runs_in_numpy and table.context.groups is None:
-        context = jax.tree.map(lambda array: array[: table.n_rows], table.context)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            log_joint = structure.log_joint(params, Block(table.values, table.weights, None, context))  # type: ignore[arg-type]
-    else:
-        log_joint = np.asarray(_log_joint(structure, params, table.as_block()))
-    return log_joint[: structure.k, : table.n_rows]
+    return np.hstack([part for _, part in _log_joints(structure.reading(table), params, table)])
 
 
 @compiled(static_argnums=(4, 5))
@@ -93,7 +104,8 @@ def score_rows(structure: Structure, params: Params, table: Table, *wanted: Outp
         return outputs
     structure = structure.reading(table)
     if table.n_rows * max(table.n_columns * structure.slots, structure.width() // 4) <= _NUMPY_CELLS:
-        store(0, outputs_of(log_joint_of(structure, params, table), wanted))
+        for first, log_joint in _log_joints(structure, params, table):
+            store(first, outputs_of(log_joint, wanted))
         return outputs
 
     blocks = structure.blocks(table)

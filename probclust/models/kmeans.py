@@ -24,7 +24,7 @@ from probclust.geometry.nearest import rank_scores
 from probclust.memory import require_memory
 from probclust.models.base import LabelRule, Model, Structure, Total, slots_for
 from probclust.models.population import Population
-from probclust.runtime import pytree, static, stored
+from probclust.runtime import pytree, quiet_product, static, stored
 
 _CROWDING_LIMIT = {4: 1e4, 8: 1e9}  # by the bytes of a float
 _LEAST_INERTIA = 1e-300
@@ -170,8 +170,15 @@ class Centres(Structure):
         )
 
     def log_joint(self, params: CentreParams, block: Block) -> Array:
-        deviations = self.scaling.rows(block.values, np.float64).T - params.mean[:, :, None]
+        rows = self.scaling.columns(block.values)
+        if isinstance(rows, np.ndarray) and params.crowding.max() <= _CROWDING_LIMIT[4]:
+            products = quiet_product(np.asarray(params.mean), rows) + self._constant(params)
+            return products - 0.5 * np.einsum("dn,dn->n", rows, rows)
+        deviations = rows - params.mean[:, :, None]
         return self._idle(deviations) - 0.5 * (deviations * deviations).sum(axis=1)
+
+    def _constant(self, params: CentreParams) -> Any:
+        return self._idle(params.mean) - 0.5 * (params.mean**2).sum(axis=1, keepdims=True)
 
     def _idle(self, like: Any) -> Any:
         return like.__array_namespace__().where(self.active, 0.0, -np.inf)[:, None]
@@ -180,7 +187,7 @@ class Centres(Structure):
         """Call `run` with the fastest scorer that tells these centres apart."""
         dtype = np.dtype(dtype if self.single else np.float64)
         mean = params.mean.astype(dtype)
-        constant = (self._idle(mean) - 0.5 * (params.mean**2).sum(axis=1, keepdims=True)).astype(dtype)
+        constant = self._constant(params).astype(dtype)
 
         def expanded(values: Array) -> Array:
             rows = self.scaling.rows(values, dtype).T

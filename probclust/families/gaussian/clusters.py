@@ -42,6 +42,10 @@ def regress(centres: np.ndarray, covariance: np.ndarray, values: np.ndarray) -> 
     return centres + shifts, distances
 
 
+def _fast_generator(seed: int) -> np.random.Generator:
+    return np.random.Generator(np.random.SFC64(seed))
+
+
 class GaussianClusters(Clusters):
     matrix_name = "covariance"
 
@@ -84,10 +88,11 @@ class GaussianClusters(Clusters):
         return np.sqrt(self._matrices) if self._matrices.ndim == 2 else np.linalg.cholesky(self._matrices).mT
 
     def _noise(self, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        noise = rng.standard_normal((len(labels), self.table.n_columns))
+        noise = np.empty((len(labels), self.table.n_columns))
+        parts = list(chunks(*noise.shape))
 
-        def shape(rows: slice) -> None:
-            own, clusters = noise[rows], labels[rows]
+        def draw(job: tuple[slice, np.random.Generator]) -> None:
+            own, clusters = job[1].standard_normal(out=noise[job[0]]), labels[job[0]]
             if self._matrices.ndim == 2:
                 own *= self._roots.take(clusters, axis=0)
                 return
@@ -97,7 +102,10 @@ class GaussianClusters(Clusters):
                 members = np.flatnonzero(clusters == cluster)
                 cells[members] = quiet_product(own.take(members, axis=0), root).view(cells.dtype)[:, 0]
 
-        parallel_map(shape, list(chunks(*noise.shape)))
+        seeds = rng.integers(
+            2**63, size=len(parts[1:])
+        )  # each part has a generator, so any thread can draw it
+        parallel_map(draw, list(zip(parts, [rng, *map(_fast_generator, seeds)], strict=False)))
         return noise
 
     def _stretch(self, labels: np.ndarray, distances: Any, cells: Any, rng: np.random.Generator) -> Any:
@@ -107,10 +115,14 @@ class GaussianClusters(Clusters):
     def simulate(
         self, labels: np.ndarray, covariates: Any, rng: np.random.Generator, like: Any = None
     ) -> Any:
-        rows = self._noise(labels, rng)
-        rows *= self._stretch(labels, 0, 0, rng)
-        for part in chunks(*rows.shape):
+        rows, stretch = self._noise(labels, rng), self._stretch(labels, 0, 0, rng)
+
+        def place(part: slice) -> None:
+            if np.ndim(stretch):
+                rows[part] *= stretch[part]
             rows[part] += self.params["mean"].take(labels[part], axis=0)
+
+        parallel_map(place, list(chunks(*rows.shape)))
         return rows
 
     def normal_scores(self, values: np.ndarray) -> np.ndarray:

@@ -39,6 +39,11 @@ class Scaling(NamedTuple):
     def rows(self, values: Any, dtype: Any) -> Any:
         return (values.astype(dtype) - self.centre.astype(dtype)) * (1 / self.unit).astype(dtype)
 
+    def columns(self, values: Any) -> Any:
+        """The transpose in float64. NumPy is several times faster if it is also laid out so."""
+        values = np.ascontiguousarray(values.T).T if isinstance(values, np.ndarray) else values
+        return self.rows(values, np.float64).T
+
     def restore(self, rows: Any) -> Any:
         return self.centre + rows * self.unit
 
@@ -63,7 +68,7 @@ class Centred(GaussianForm):
     """Deviations from each cluster's own mean, in float64: accurate however tight the cluster."""
 
     def features(self, block: Block) -> Float[Array, "slots d rows"]:
-        return self.scaling.rows(block.values, np.float64).T - self.params.mean[:, :, None]
+        return self.scaling.columns(block.values) - self.params.mean[:, :, None]
 
     def log_likelihoods(self, features: Array) -> Array:
         whitener = self.params.covariance.whitener
