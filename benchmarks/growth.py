@@ -1,8 +1,7 @@
 """Time every model, engine, member and command at three sizes, to find costs that grow faster than the job.
 
-`python -m benchmarks.growth [NAME ...]` prints a row for each. Growth is the time at the largest size over
-that
-at a tenth of it.
+`python -m benchmarks.growth [NAME ...]` prints a row for each. Growth is the time at the largest size
+over that at a tenth of it.
 """
 
 import argparse
@@ -44,6 +43,11 @@ def counts(n, rng):
     return rng.poisson(np.exp(numbers(n, rng).round() / 2))
 
 
+def answers(n, rng):
+    own = (rng.dirichlet(np.full(K, 0.2), n).cumsum(axis=1)[:, None] < rng.random((n, 20, 1))).sum(axis=2)
+    return np.where(rng.random(own.shape) < 0.8, own, rng.integers(K, size=own.shape))
+
+
 def documents(n, rng):
     topics = rng.dirichlet(np.full(K, 0.2), n).cumsum(axis=1)[:, None] < rng.random((n, 40, 1))
     words = topics.sum(axis=2) * 250 + rng.zipf(1.3, (n, 40)) % 250
@@ -65,10 +69,8 @@ def image(n, rng):
 
 def engines(name, model, data, large, sampled, *kinds):
     made = {"EM": pc.EM(), "VI": pc.VI(), "BP": pc.BP(), "Gibbs": pc.Gibbs(**SHORT), "NUTS": pc.NUTS(**SHORT)}
-    return {
-        f"{name} {kind}": (model, made[kind], data, sampled if kind in ("Gibbs", "NUTS") else large)
-        for kind in kinds
-    }
+    sizes = {"Gibbs": sampled, "NUTS": 2 * SMALL}
+    return {f"{name} {kind}": (model, made[kind], data, sizes.get(kind, large)) for kind in kinds}
 
 
 ALL = "EM", "VI", "Gibbs", "NUTS"
@@ -79,12 +81,24 @@ FITS = {
     **engines("KMeans-frame", pc.KMeans, frame, 100_000, 0, "EM"),
     **engines("Auto-frame", lambda k: pc.Mixture(pc.Auto(), k), mixed, 20_000, 2000, *ALL),
     **engines("Poisson", lambda k: pc.Mixture(pc.Poisson(), k), counts, 50_000, 5000, *ALL),
+    **engines("StudentT", lambda k: pc.Mixture(pc.StudentT(), k), numbers, 20_000, 0, "EM"),
     **engines(
         "DP", lambda k: pc.DirichletProcess(pc.Gaussian(), max_k=2 * k), numbers, 10_000, 1000, "VI", "Gibbs"
     ),
     **engines("LDA", pc.LDA, documents, 5000, 1000, "BP", "EM", "VI", "Gibbs"),
+    **engines(
+        "Membership",
+        lambda k: pc.MixedMembership(pc.Categorical(), k),
+        answers,
+        2000,
+        1000,
+        "BP",
+        "EM",
+        "VI",
+        "Gibbs",
+    ),
     **engines("SBM", pc.SBM, edges, 5000, 2000, "BP", "EM", "VI", "Gibbs"),
-    **engines("MMSB", pc.MMSB, edges, 2000, 0, "BP"),
+    **engines("MMSB", pc.MMSB, edges, 2000, 2000, "BP", "EM", "VI", "Gibbs"),
     **engines("Potts", lambda k: pc.Potts(pc.Gaussian(), k), image, 50_000, 50_000, "EM", "VI", "Gibbs"),
     **{
         name: (getattr(pc.classical, name), None, numbers, 20_000)

@@ -31,7 +31,7 @@ from probclust.classical.method import Method
 from probclust.data.arguments import read_seed, whole_number
 from probclust.data.context import read_weights
 from probclust.data.sources import Source
-from probclust.data.table import find_distinct
+from probclust.data.table import chunks, find_distinct
 from probclust.errors import InputError
 from probclust.families.clusters import draw_levels
 from probclust.families.gaussian.family import Gaussian, TooFewRowsError
@@ -47,7 +47,7 @@ from probclust.models.network.model import BlockModel
 from probclust.results.blend_fit import BlendFit
 from probclust.results.fit import Fit
 from probclust.results.predictor import one_hot
-from probclust.runtime import scope
+from probclust.runtime import parallel_map, scope
 
 __all__ = ["GMM", "LDA", "Clusterer", "KMeans"]
 
@@ -163,7 +163,11 @@ def _squared_distances(fit: Fit, X: Any) -> np.ndarray:
     """Rows x k, to the centres of k-means."""
     table = fit._read(X, None)
     table.refuse_gaps("a distance needs every cell")
-    return cdist(table.all_rows(), fit.params["mean"], "sqeuclidean")
+    rows, centres = table.all_rows(), fit.params["mean"]
+    squares = np.empty((len(rows), fit.k))
+    parts = list(chunks(*rows.shape))
+    parallel_map(lambda part: cdist(rows[part], centres, "sqeuclidean", out=squares[part]), parts)
+    return squares
 
 
 def _total(values: np.ndarray, sample_weight: Any) -> float:

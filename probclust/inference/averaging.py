@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
@@ -20,17 +21,26 @@ _BATCH_CELLS = 2**20
 _MOST_AT_ONCE = 100
 
 
-@compiled()
-def _score_draws(structure: Structure, draws: Params, blocks: Blocks, index: Any) -> Any:
-    def score(params: Params) -> tuple[Any, Any]:
-        responsibilities, log_density = structure.with_log_joint(
-            params, lambda log_joint: soft(log_joint(block))
-        )
-        possible = log_density > -np.inf
-        return jax.numpy.where(possible, responsibilities, 0), jax.numpy.where(possible, log_density, -np.inf)
+@compiled(static_argnums=0)
+def _score_draws(summed: bool, structure: Structure, draws: Params, blocks: Blocks, job: Any) -> Any:
+    """Of one block, and the first `count` draws."""
+    index, count = job
 
-    block = blocks.block(index)
-    return lax.map(score, draws)
+    def score(total: Any, numbered: tuple[Any, Params]) -> tuple[Any, Any]:
+        responsibilities, log_density = structure.with_log_joint(
+            numbered[1], lambda log_joint: soft(log_joint(block))
+        )
+        possible = (log_density > -np.inf) & (numbered[0] < count)
+        shares, log_density = (
+            jnp.where(possible, responsibilities, 0),
+            jnp.where(possible, log_density, -np.inf),
+        )
+        return (total + shares, (None, log_density)) if summed else (None, (shares, log_density))
+
+    block, numbers = blocks.block(index), np.arange(len(jax.tree.leaves(draws)[0]))
+    zeros = jnp.zeros((structure.slots, blocks.size)) if summed else None
+    total, (shares, log_densities) = lax.scan(score, zeros, (numbers, draws))
+    return total[None] if summed else shares, log_densities
 
 
 class DrawScorer:
@@ -49,13 +59,16 @@ class DrawScorer:
             for rows in (np.arange(first, first + size) for first in range(0, self.count, size))
         ]
 
-    def __call__(self, index: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Batches of responsibilities, draws x slots x rows, and log densities, draws x rows."""
+    def __call__(self, index: int, summed: bool = False) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Batches of responsibilities, draws x slots x rows, and log densities, draws x rows.
+
+        If `summed`, the responsibilities of a batch come as one.
+        """
         rows = min(self.blocks.size, int(self.blocks.n_rows) - index * self.blocks.size)
         for batch, count in self._batches:
             checkpoint()
             responsibilities, log_density = to_host(
-                _score_draws(self._structure, batch, self.blocks, np.int64(index))
+                _score_draws(summed, self._structure, batch, self.blocks, np.array([index, count]))
             )
             yield responsibilities[:count, :, :rows], log_density[:count, :rows]
 
@@ -78,8 +91,8 @@ def average_rows(
         shares: Any = 0
         log_total: Any = -np.inf
         with np.errstate(divide="ignore", invalid="ignore"):
-            for responsibilities, log_density in scorer(index):
-                shares = shares + responsibilities[:, :k].sum(axis=0)
+            for responsibilities, log_density in scorer(index, summed=True):
+                shares = shares + responsibilities[0, :k]
                 peak = np.maximum(log_density.max(axis=0), -1e300)
                 log_total = np.logaddexp(log_total, peak + np.log(np.exp(log_density - peak).sum(axis=0)))
             shares = np.where(shares.any(axis=0), shares, 1)
