@@ -72,7 +72,7 @@ if TYPE_CHECKING:
     from probclust.selection.tendency import hopkins as hopkins
     from probclust.selection.verdicts import Check as Check
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"
 
 # Names load on first use, so that the command line answers at once and unused parts cost nothing.
 _HOMES = {

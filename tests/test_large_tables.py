@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import probclust as pc
+from probclust.data import context
+from probclust.results import new_rows
 
 N = 100_000
 TRUTH = np.arange(N) % 3
@@ -70,3 +72,21 @@ def test_centres_in_a_frame_are_matched_by_name():
     centres = frame.groupby(TRUTH[:300]).mean()
     plain, swapped = (pc.fit(pc.KMeans(3), frame, init=init) for init in (centres, centres[["b", "a"]]))
     np.testing.assert_array_equal(plain.history, swapped.history)
+
+
+@pytest.mark.parametrize("as_given", [np.asarray, pd.DataFrame])
+def test_many_new_rows_are_scored_in_parts_with_the_same_results_and_refusals(as_given, monkeypatch):
+    fit, x = pc.fit(pc.KMeans(3), as_given(X[:300])), X[:20_001].copy()
+    x[[5, 19_000]] = np.nan
+    labels, shares = fit.predict(as_given(x)), fit.predict_proba(as_given(x))
+    monkeypatch.setattr(new_rows, "_PART_CELLS", 2**12)
+    copied, copy_source = [], context.copy_source
+    monkeypatch.setattr(
+        context, "copy_source", lambda *own: copied.append(own[0].shape[0]) or copy_source(*own)
+    )
+    np.testing.assert_array_equal(fit.predict(as_given(x)), labels)
+    assert copied == [4096] * 5
+    np.testing.assert_array_equal(fit.predict_proba(as_given(x)), shares)
+    x[[9000, 18_000], 1] = np.nan
+    with pytest.raises(pc.InputError, match=r"row 9000, column 1 is missing.*2 of 20001"):
+        fit.predict(as_given(x))

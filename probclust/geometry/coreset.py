@@ -11,8 +11,8 @@ from probclust.runtime import parallel_map
 _PILOT_CENTRES = 12
 
 
-def coreset(table: Table, size: int, rng: np.random.Generator) -> Table:
-    return table.take(*coreset_rows(table, size, rng), room=size)
+def coreset(table: Table, size: int, rng: np.random.Generator, room: int = 0) -> Table:
+    return table.take(*coreset_rows(table, size, rng), room=max(size, room))
 
 
 def coreset_rows(table: Table, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -183,7 +183,9 @@ class Ascent:
         judge_rows = _JUDGING_SAMPLE * scout_rows
         tolerance = max(self.tol, _SAMPLE_TOLERANCE / judge_rows)
         search = Search(_on_sample(climber, judge_rows, seed), THRIFTY, tolerance, self.max_iter)
-        found = search.run(self.restarts, seed, scout=_on_sample(climber, scout_rows, seed))[:3]
+        # Padded alike, the two samples share one program.
+        scout = _on_sample(climber, scout_rows, seed, room=judge_rows * (climber.table.n_rows > judge_rows))
+        found = search.run(self.restarts, seed, scout)[:3]
         starts = [climber.take_over(attempt) for attempt in found]
         if len(starts) > 1 and not self.batch_size:
             starts = climber.climb(starts, self.tol, min(_TRIAL_PASSES, self.max_iter), alone=True)
@@ -223,12 +225,12 @@ class Ascent:
         return replace(best, history=(np.array(history),))
 
 
-def _on_sample(climber: Climber, size: int, seed: int) -> Climber:
+def _on_sample(climber: Climber, size: int, seed: int, room: int = 0) -> Climber:
     table = climber.table
     if table.n_rows <= size:
         return climber
     k, rng = int(climber.structure.k), np.random.default_rng([seed, size])
-    sample = table.remember(("sample", size, seed), lambda: coreset(table, size, rng))
+    sample = table.remember(("sample", size, seed, room), lambda: coreset(table, size, rng, room))
     if table.context.covariates is None and count_distinct(sample, k) < k:
         sample = table.remember("distinct", table.distinct_rows)[0]
     return replace(climber, table=sample)

@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from probclust.data.blocks import Block, Blocks, Span, add_up, allocate, pick, slice_of
+from probclust.data.blocks import Block, Blocks, Span, add_up, allocate, padded, pick, slice_of
 from probclust.data.table import chunks
 from probclust.geometry.nearest import rank_scores
 from probclust.inference.labels import hard
@@ -136,8 +136,11 @@ class _Shard:
         self.margins: Any = None
         self.sums: Any = None
         self._rows, self._labels = allocate(room, (), np.int32), allocate(room, (), np.int32)
-        self._lengths = _squared_lengths(centres, blocks, self._rows, np.array([self.first, self.count]))
-        lengths = np.asarray(self._lengths)[: self.count]
+        lengths = np.asarray(
+            _squared_lengths(centres, blocks, self._rows, np.array([self.first, self.count]))
+        )
+        self._lengths = padded(lengths, centres.precision)[:room]
+        lengths = lengths[: self.count]
         if blocks.weights is not None:
             lengths = lengths * np.asarray(blocks.weights)[self.start :][: self.count]
         self.total_length = lengths.sum()

@@ -101,7 +101,8 @@ def climb_together(
     """Advance several runs on small data, a batch of them in each compiled call."""
     cost = pass_cost(structure, blocks)
     from_labels = attempts[0].given is None or attempts[0].given.ndim == 1
-    lanes = _LANES if from_labels and cost < CALL_COST / (100 if runtime.on_cpu() else 1) else 1
+    cheap = structure.row_cost() * len(blocks.values) < CALL_COST / (100 if runtime.on_cpu() else 1)
+    lanes = _LANES if from_labels and cheap else 1
     unlabelled = np.zeros(len(blocks.values), np.int32)
 
     def climb(batch: list[Attempt]) -> list[Attempt]:

@@ -27,6 +27,7 @@ from probclust.results.diagnostics import interval_table, off_the_bounds, tails_
 from probclust.results.export import to_arviz
 from probclust.results.fit import Fit, frozen
 from probclust.results.imputation import completed
+from probclust.results.new_rows import by_parts
 from probclust.results.outliers import outlier_scores
 from probclust.results.partitions import co_clustering, least_variation
 from probclust.results.predictor import Named, Predictor, one_draw, one_hot
@@ -377,18 +378,24 @@ class MixtureFit(Fit):
     def _smoothed(self) -> Predictor | None:
         return self._predictor.smoothed(self.sizes * self._table.n / self.n)
 
+    def _for_new_rows(self, score: Any, output: str, new: Any, covariates: Any, groups: Any) -> np.ndarray:
+        def compute(rows: Any) -> np.ndarray:
+            return score(self._read(rows, covariates, groups), output)
+
+        return by_parts(compute, new) if covariates is None and groups is None else compute(new)
+
     def predict(self, new: Any, *, covariates: Any = None, groups: Any = None) -> np.ndarray:
         """The likeliest cluster of each row of `new`. Frames are matched by column name."""
-        return self._assign(self._read(new, covariates, groups), "labels")
+        return self._for_new_rows(self._assign, "labels", new, covariates, groups)
 
     def predict_proba(self, new: Any, *, covariates: Any = None, groups: Any = None) -> np.ndarray:
         """The responsibilities of each row of `new`."""
-        return self._assign(self._read(new, covariates, groups), "responsibilities")
+        return self._for_new_rows(self._assign, "responsibilities", new, covariates, groups)
 
     def log_density(self, new: Any, *, covariates: Any = None) -> np.ndarray:
         """The log density of each row of `new` by itself, over `columns`."""
         self._mixture("log_density")
-        return self._predictor.for_all_rows(self._read(new, covariates), "log_density")
+        return self._for_new_rows(self._predictor.for_all_rows, "log_density", new, covariates, None)
 
     def sample(self, n: int, seed: Any = 0, *, covariates: Any = None) -> Any:
         """`n` new rows in the form of the input: a pandas frame if it was a frame, else an array."""
