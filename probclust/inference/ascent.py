@@ -90,7 +90,8 @@ def begin(structure: Structure, after: tuple[Params, Statistics] | None = None) 
     """A run whose first pass takes given labels, or that starts from the statistics of another."""
     params, statistics = after or structure.blank()
     point = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(statistics)])
-    memory: Any = np.zeros((2, np.clip(_MEMORY_CELLS // len(point), 1, _DEPTH), len(point)))
+    depth = 0 if structure.always_hard else np.clip(_MEMORY_CELLS // len(point), 1, _DEPTH)
+    memory: Any = np.zeros((2, depth, len(point)))
     scalars: Any = np.array(Gauges(iteration=-1 if after is None else 0), float)
     points: Any = np.stack([point, point, np.zeros_like(point)])
     return Run(params, points, memory, scalars)
@@ -136,8 +137,11 @@ def absorb(structure: Structure, run: Run, params: Params, log_prior: Any, sums:
         )
         return memory[:, :-1], _anderson(memory[0, :-1], memory[1, :-1], step)
 
+    def stay() -> tuple[Array, Array]:
+        return run.memory, jnp.zeros_like(step)
+
     learning = accepted & jnp.isfinite(gain) & (limits.jump_below > 0)
-    memory, jump = lax.cond(learning, accelerate, lambda: (run.memory, jnp.zeros_like(step)))
+    memory, jump = stay() if structure.always_hard else lax.cond(learning, accelerate, stay)
     jumping = learning & (gain < limits.jump_below)
     plain, ahead = jnp.vdot(step, step), jnp.vdot(jump, step)
     # Near a saddle the fixed point that Anderson's method aims at lies behind. EM is leaving it, so go on.

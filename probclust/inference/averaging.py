@@ -40,7 +40,7 @@ def _score_draws(summed: bool, structure: Structure, draws: Params, blocks: Bloc
     block, numbers = blocks.block(index), np.arange(len(jax.tree.leaves(draws)[0]))
     zeros = jnp.zeros((structure.slots, blocks.size)) if summed else None
     total, (shares, log_densities) = lax.scan(score, zeros, (numbers, draws))
-    return total[None] if summed else shares, log_densities
+    return shares if total is None else total[None], log_densities
 
 
 class DrawScorer:
