@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import gc
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -193,10 +194,12 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
     return results
 
 
-def pipelined(function: Callable[[Item], Result], items: Iterable[Item], width: int = 1) -> Iterator[Result]:
-    """Apply `function` in at least `width` threads, while this one draws the next items. Few are held at
-    once."""
-    count, pending = max(CORES, width), deque[Future[Result]]()
+def pipelined(
+    function: Callable[[Item], Result], items: Iterable[Item], width: int = 1, most: int | None = None
+) -> Iterator[Result]:
+    """Apply `function` in a thread for each core, but from `width` to `most`, while this one draws the next
+    items. About as many are held at once."""
+    count, pending = min(max(CORES, width), most or sys.maxsize), deque[Future[Result]]()
 
     def work(item: Item) -> Result:
         with scope():

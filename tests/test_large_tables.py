@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import probclust as pc
+from probclust import memory
 from probclust.data import context
 from probclust.results import new_rows
 
@@ -90,3 +91,6 @@ def test_many_new_rows_are_scored_in_parts_with_the_same_results_and_refusals(as
     x[[9000, 18_000], 1] = np.nan
     with pytest.raises(pc.InputError, match=r"row 9000, column 1 is missing.*2 of 20001"):
         fit.predict(as_given(x))
+    monkeypatch.setattr(memory, "fits_in_memory", lambda n_bytes: n_bytes < shares.nbytes)
+    with pytest.raises(pc.InputError, match="the results for 20,001 rows would need"):
+        fit.predict_proba(as_given(x))

@@ -224,6 +224,9 @@ def test_attributes_and_links_together_beat_either():
     assert accuracy(both) > max(alone, accuracy(pc.fit(pc.Mixture(pc.Auto(), 2), frame))) + 0.05
     np.testing.assert_allclose(np.sort(both.params["mean"].ravel()), [0, 1.6], atol=0.15)
     assert "club=a" in str(both)
+    blank = frame[:1].mask(np.ones((1, 2), bool))
+    beside_others = both.predict_proba(links[:2], covariates=pd.concat([blank, frame[1:2]]))
+    np.testing.assert_allclose(both.predict_proba(links[:1], covariates=blank), beside_others[:1])
     custom = pc.fit(pc.SBM(2, attributes=Heights()), links, pc.Gibbs(1, 30, 100), covariates=frame["height"])
     assert accuracy(custom) > alone + 0.03
 

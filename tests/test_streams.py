@@ -1,7 +1,9 @@
 """Data that is read in blocks gives the fit that it gives in memory."""
 
+import mmap
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import dask.array as da
 import numpy as np
@@ -166,8 +168,12 @@ def counted_source(frame):
     return reads, lambda: reads.append(1) or (frame[first : first + 99] for first in range(0, 1000, 99))
 
 
-@pytest.mark.parametrize("trouble", [None, "refused", "no room", "disk fills"])
+@pytest.mark.parametrize("trouble", [None, "refused", "no room", "disk fills", "tmpfs", "cannot map"])
 def test_blocks_are_made_once_for_all_passes_where_they_can_be_kept(trouble, monkeypatch, few_witnesses):
+    mounts = [SimpleNamespace(mountpoint="/", fstype="tmpfs" if trouble == "tmpfs" else "ext4")]
+    monkeypatch.setattr(spool.psutil, "disk_partitions", lambda all: mounts)
+    if trouble == "cannot map":
+        monkeypatch.setattr(mmap, "mmap", Mock(side_effect=OSError("Cannot allocate memory")))
     if trouble == "no room":
         monkeypatch.setattr(spool.shutil, "disk_usage", lambda _: SimpleNamespace(free=X.nbytes))
     if trouble == "disk fills":
@@ -181,7 +187,8 @@ def test_blocks_are_made_once_for_all_passes_where_they_can_be_kept(trouble, mon
     assert_allclose(fit.history, pc.fit(pc.GMM(3), X, PLAIN, init=START).history, rtol=1e-12)
 
 
-def test_kept_blocks_have_their_frequencies_covariates_and_gaps():
+def test_kept_blocks_have_their_frequencies_covariates_and_gaps(monkeypatch):
+    monkeypatch.setattr(spool, "_is_on_disk", lambda _: True)
     options = {
         "covariates": X[:, 2],
         "frequencies": (np.arange(1000) // 256 != 1) * (1 + TRUTH),
@@ -199,6 +206,13 @@ def test_kept_blocks_have_their_frequencies_covariates_and_gaps():
 @pytest.mark.parametrize("source", SOURCES)
 def test_only_what_is_decoded_or_computed_is_kept(source, tmp_path):
     assert pc.Stream(SOURCES[source](tmp_path)).is_at_hand == (source in ("memory map", "npy", "list"))
+
+
+def test_only_a_dataset_is_asked_for_its_files(tmp_path):
+    stream = pc.Stream(FRAME.assign(files="notes.csv"), list("abc"), 256)
+    fit = pc.fit(pc.KMeans(3), stream, PLAIN, init=START)
+    fit.write(tmp_path / "rows.npy")
+    assert_array_equal(np.load(tmp_path / "rows.npy"), fit.predict_proba(FRAME))
 
 
 def test_a_source_may_fill_one_buffer_again():

@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace) -> str:
 
     import probclust as pc
     from probclust.cli.new_rows import match_rows
-    from probclust.cli.reading import read_parts
+    from probclust.cli.reading import MOST_THREADS, read_parts
     from probclust.cli.report import PredictReport
     from probclust.cli.writing import RowsFile, check_destinations, write_together
     from probclust.data.sources import name_columns
@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> str:
         own = match_rows(fit, part, options)
         return part, own, own.score(fit)
 
-    parts = pipelined(score, read_parts(arguments.file, options))
+    parts = pipelined(score, read_parts(arguments.file, options), most=MOST_THREADS)
     table, rows, _ = first = next(parts)
     labels, places, notes = [], [], dict[str, None]()
 

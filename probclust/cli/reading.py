@@ -22,6 +22,8 @@ UNREAD_SUFFIXES = {
 }
 _LARGE_BYTES = 2**28
 _PART_CELLS = 2**21
+MOST_THREADS = 2
+"""For work on parts. Each holds one, and more would only wait for the reader."""
 
 TextParser = Callable[[Iterator[str], ReadOptions], Table]
 

@@ -12,7 +12,7 @@ import pyarrow.compute as compute
 import pyarrow.parquet as parquet
 
 from probclust.cli.numerals import Numerals, matches
-from probclust.cli.reading import PARQUET_SUFFIXES
+from probclust.cli.reading import MOST_THREADS, PARQUET_SUFFIXES
 from probclust.cli.table import Table
 from probclust.errors import InputError
 from probclust.files import draft_of, replacing
@@ -97,7 +97,9 @@ class RowsFile:
             header = _escape(pa.chunked_array([[*self.table.cells.column_names, *self.added]]), separator)
             file.write(separator.join(header.to_pylist()) + "\n")
             batches = (batch for table, columns in parts for batch in _batches(table, columns))
-            file.writelines(pipelined(lambda batch: _lines(*batch, separator, self.decimal), batches))
+            file.writelines(
+                pipelined(lambda batch: _lines(*batch, separator, self.decimal), batches, most=MOST_THREADS)
+            )
 
 
 def _joined(table: Table, added: list[str], columns: list[pa.Array]) -> pa.Table:

@@ -4,9 +4,11 @@ import shutil
 import tempfile
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
+import psutil
 
 from probclust.data.blocks import ALIGNMENT, Context
 from probclust.data.table import Table
@@ -22,8 +24,22 @@ class _Place(NamedTuple):
 def has_room_for(n_bytes: int) -> bool:
     """A spool that the page cache cannot hold may be slower than a compressed source."""
     with suppress(OSError):  # there may be no folder to write in
-        return fits_in_memory(2 * n_bytes) and 2 * n_bytes <= shutil.disk_usage(tempfile.gettempdir()).free
+        folder = Path(tempfile.gettempdir()).resolve()
+        return (
+            _is_on_disk(folder)
+            and fits_in_memory(2 * n_bytes)
+            and 2 * n_bytes <= shutil.disk_usage(folder).free
+        )
     return False
+
+
+def _is_on_disk(folder: Path) -> bool:
+    """A file in memory cannot be reclaimed, and counts against a container's limit."""
+    kinds = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
+    return next((kinds[own] for own in (folder, *folder.parents) if own in kinds), "") not in (
+        "tmpfs",
+        "ramfs",
+    )
 
 
 class Spool:
@@ -48,7 +64,9 @@ class Spool:
         except OSError:  # the disk has filled up, and the source is still there
             self.close()
             return
-        hollow = replace(table.description, n_rows=table.n_rows, gaps=table.gaps)
+        hollow = replace(
+            table.description, buffer=np.empty(0), context=Context(), n_rows=table.n_rows, gaps=table.gaps
+        )
         self._stored.append((hollow, places))
 
     def _write(self, array: np.ndarray) -> _Place:
@@ -60,8 +78,11 @@ class Spool:
         return place
 
     def seal(self) -> None:
-        if self.filling and self._file:
-            self._mapped = np.memmap(self._file, mode="r")
+        try:
+            if self.filling and self._file:
+                self._mapped = np.memmap(self._file, mode="r")
+        except OSError:  # the address space may be limited
+            self.close()
         self.filling = False
 
     def table(self, number: int) -> Table:

@@ -75,7 +75,9 @@ class Stream:
     @property
     def _items(self) -> Sequence[Any]:
         source = self.source
-        return source if isinstance(source, list | tuple) else getattr(source, "files", [source])
+        if _is_dataset(source):
+            return getattr(source, "files", [])
+        return source if isinstance(source, list | tuple) else [source]
 
     @property
     def is_at_hand(self) -> bool:

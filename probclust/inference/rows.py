@@ -66,7 +66,8 @@ def _log_joints(structure: Structure, params: Params, table: Table) -> Iterator[
 
 def log_joint_of(structure: Structure, params: Params, table: Table) -> np.ndarray:
     """k x rows, for a table that is small enough to hold it."""
-    return np.hstack([part for _, part in _log_joints(structure.reading(table), params, table)])
+    parts = [part for _, part in _log_joints(structure.reading(table), params, table)]
+    return np.hstack([np.empty((structure.k, 0)), *parts])
 
 
 @compiled(static_argnums=(4, 5))
