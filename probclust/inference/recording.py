@@ -115,7 +115,10 @@ def gather(chains: Sequence[Recorder], score: str | None = None) -> Draws:
     """The chains together. Those outside the mode of the one with the best `score` are not trusted."""
 
     def joined(parts: list[list[Any]]) -> Any:
-        return jax.tree.map(lambda *leaves: np.stack(leaves), *map(_joined, parts))
+        whole = _joined([batch for batches in parts for batch in batches])
+        return jax.tree.map(
+            lambda leaf: leaf.reshape(len(parts), len(leaf) // len(parts), *leaf.shape[1:]), whole
+        )
 
     first, sampler = chains[0], joined([chain.sampler for chain in chains])
     moments = {
