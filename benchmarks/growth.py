@@ -127,19 +127,22 @@ def time_fit(name, folder):
     first = (
         next(other for other in FITS if other.split()[0] == name.split()[0]) == name and "frame" not in name
     )
-    times = {}
-    for n in (SMALL, large, 10 * large):
-        data = make_data(n, np.random.default_rng(n))
-        fits = []
-        calls = {
-            "fit": lambda: fits.append(fit := pc.fit(make(K), data, engine)) or fit.labels,  # noqa: B023
-            "predict": lambda: fits[0].predict(data),  # noqa: B023
-            "log_density": lambda: fits[0].log_density(data),  # noqa: B023
-            "sample": lambda: fits[0].sample() if make_data is edges else fits[0].sample(n),  # noqa: B023
-            "save": lambda: fits[-1].save(Path(folder, "fit")),  # noqa: B023
-            "select": lambda: pc.select(make, data, engine=engine, k=[K - 1, K], folds=2),  # noqa: B023
-            "ppc": lambda: pc.ppc(fits[0], replicates=20),  # noqa: B023
+
+    def calls_on(n):
+        data, fits = make_data(n, np.random.default_rng(n)), []
+        count = () if make_data is edges else (1 if make_data is image else n,)
+        return {
+            "fit": lambda: fits.append(fit := pc.fit(make(K), data, engine)) or fit.labels,
+            "predict": lambda: fits[0].predict(data),
+            "log_density": lambda: fits[0].log_density(data),
+            "sample": lambda: fits[0].sample(*count),
+            "save": lambda: fits[-1].save(Path(folder, "fit")),
+            "select": lambda: pc.select(make, data, engine=engine, k=[K - 1, K], folds=2),
+            "ppc": lambda: pc.ppc(fits[0], replicates=20),
         }
+
+    times = {}
+    for calls in map(calls_on, (SMALL, large, 10 * large)):
         for call, function in list(calls.items())[: None if first else -2]:
             try:
                 cold = seconds(function)

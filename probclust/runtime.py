@@ -7,10 +7,10 @@ import gc
 import os
 import sys
 import threading
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar, dataclass_transform
 
 import jax
@@ -34,7 +34,6 @@ _QUIET_PRODUCT = 2**18  # multiplications; OpenBLAS keeps to one thread up to he
 _MOST_PROGRAMS = 60
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-_helpers = ThreadPoolExecutor(max(CORES - 1, 1), thread_name_prefix="probclust")
 _stop_signals: contextvars.ContextVar[tuple[threading.Event, ...]] = contextvars.ContextVar(
     "stop_signals", default=()
 )
@@ -157,6 +156,41 @@ def checkpoint() -> None:
         raise CancelledError
 
 
+class _Helpers:
+    """Threads that take up offers of work.
+
+    A task that is cancelled stays in a pool's queue, with all its data, for as long as the pool is busy. An
+    offer that is withdrawn is gone.
+    """
+
+    def __init__(self, count: int):
+        self._pool = ThreadPoolExecutor(count, thread_name_prefix="probclust")
+        self._offers = OrderedDict[threading.Event, Callable[[], None]]()
+        self._room_in_queue = threading.Semaphore(count)
+
+    def offer(self, work: Callable[[], None]) -> threading.Event:
+        """The event is set when a helper has done the work, which must not raise."""
+        self._offers[done := threading.Event()] = work
+        if self._room_in_queue.acquire(blocking=False):
+            self._pool.submit(self._help)
+        return done
+
+    def withdraw(self, done: threading.Event) -> bool:
+        """False if it has been taken up."""
+        return self._offers.pop(done, None) is not None
+
+    def _help(self) -> None:
+        self._room_in_queue.release()
+        with suppress(KeyError):  # no offer is left
+            while True:
+                done, work = self._offers.popitem(last=False)
+                work()
+                done.set()
+
+
+_helpers = _Helpers(max(CORES - 1, 1))
+
+
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Apply `function` to each item on the cores that are free, and return the results in order.
 
@@ -183,10 +217,11 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
         finally:
             _stop_signals.reset(token)
 
-    helpers = [_helpers.submit(work) for _ in range(min(CORES, len(items)) - 1)]
+    offers = [_helpers.offer(work) for _ in range(min(CORES, len(items)) - 1)]
     try:
         work()
-        wait([helper for helper in helpers if not helper.cancel()])
+        for done in [offer for offer in offers if not _helpers.withdraw(offer)]:
+            done.wait()
     finally:
         stop.set()
     if failures:

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -113,6 +114,21 @@ def test_a_failure_in_a_helper_thread_reaches_the_caller(monkeypatch):
 
     with pytest.raises(KeyError, match="helper"):
         runtime.parallel_map(work, [0, 1])
+
+
+def test_nested_work_is_let_go_while_the_helpers_are_busy(monkeypatch):
+    monkeypatch.setattr(runtime, "CORES", 2)
+    monkeypatch.setattr(runtime, "_helpers", runtime._Helpers(1))
+    both = threading.Barrier(2, timeout=60)
+
+    def still_held(_):
+        both.wait()
+        results = [weakref.ref(own) for _ in range(50) for own in runtime.parallel_map(np.zeros, [1, 2])]
+        count = sum(own() is not None for own in results)
+        both.wait()
+        return count
+
+    assert runtime.parallel_map(still_held, [0, 1]) == [0, 0]
 
 
 def test_the_bar_is_drawn_only_when_wanted(capsys):
