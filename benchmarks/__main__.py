@@ -33,7 +33,11 @@ def measure(case: Case, seed: int, with_cold: bool) -> Iterator[list[str]]:
         if not case.repeats:
             return run_child(case, "cold", tool, seed)
         report = run_child(case, "warm", tool, seed)
-        cold_too = with_cold and case.cold and (tool == "probclust" or report.get("warm", 0) < LONG)
+        cold_too = (
+            with_cold
+            and case.cold
+            and (tool == "probclust" or case.cold_target or report.get("warm", 0) < LONG)
+        )
         fresh = run_child(case, "cold", tool, seed, report["threads"]) if report and cold_too else {}
         return report | {name: fresh.get(name, math.nan) for name in ("cold", "peak")}
 

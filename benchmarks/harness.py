@@ -17,7 +17,7 @@ import numpy as np
 
 Job = Callable[[], Any]
 
-LONG = 5  # seconds
+LONG = 12  # seconds; more than any peer spends importing and compiling
 
 
 @dataclass

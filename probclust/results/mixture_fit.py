@@ -170,7 +170,7 @@ class MixtureFit(Fit):
 
     def _totals_of(self, table: Table) -> Totals:
         rows = self._predictor.scores(table, *Totals._fields)  # type: ignore[arg-type]
-        return Totals(*(float((values * table.label_weights).sum()) for values in rows))
+        return Totals(*(float(np.multiply(values, table.label_weights, out=values).sum()) for values in rows))
 
     @property
     def log_likelihood(self) -> float:
