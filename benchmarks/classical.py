@@ -165,7 +165,7 @@ CASES = [
     Case("archetypes-small", archetypes(1000, 6, 4), 5),
     Case("archetypes-large", archetypes(10_000, 12, 6), 5, patience=300),
     Case("gower", gower, 5),
-    Case("medoids-10", medoids(5000, 10, False), 0.67, patience=120),
+    Case("medoids-10", medoids(5000, 10, False), 0.67, other_targets={"R pam": 10}, patience=120),
     Case("medoids-given-50", medoids(5000, 50, True), 0.67),
     Case("divisive", divisive, 2, patience=120),
     Case("linkage-ward", linkage("ward", 4), LIBRARY, repeats=2),

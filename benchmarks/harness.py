@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,8 +36,8 @@ class Case:
     cold: bool = True
     """Whether a run in a fresh process says anything."""
     cold_target: float | None = None
-    bystanders: tuple[str, ...] = ()
-    """Peers that are shown, though the target is not about them."""
+    other_targets: dict[str, float | None] = field(default_factory=dict)
+    """For the peers that `target` is not about."""
     per_objective: bool = False
     """Whether ratios compare objective per second, as for effective sample sizes."""
     patience: float = 60

@@ -71,7 +71,14 @@ def planted(nodes: int, degree: int, peers: bool, rng: np.random.Generator) -> t
 
 
 CASES = [
-    Case("sbm-peers", partial(planted, 20_000, 16, True), 50, 3, bystanders=("igraph",), patience=900),
+    Case(
+        "sbm-peers",
+        partial(planted, 20_000, 16, True),
+        50,
+        3,
+        other_targets={"igraph Leiden": None},
+        patience=900,
+    ),
     Case("sbm-size-1M", partial(planted, 110_000, 20, False), None, repeats=0, patience=600),
     Case("sbm-size-10M", partial(planted, 1_100_000, 20, False), None, repeats=0, patience=1200),
 ]
