@@ -49,11 +49,12 @@ def measure(case: Case, seed: int, with_cold: bool) -> Iterator[list[str]]:
             yield ["", "", tool, "hung", *[""] * 6]
             continue
         work = ours["objective"] / times["objective"] if case.per_objective else 1
+        ratio = work * times["warm"] / ours["warm"]
         target = case.other_targets.get(tool, case.target)
         cold_target = f" (target {case.cold_target:g}x)" if case.cold_target else ""
         cells = [
             f"{times['warm']:.{3 if times['warm'] >= 0.01 else 5}f}",
-            "" if own else f"{work * times['warm'] / ours['warm']:.1f}x",
+            "" if own else f"{ratio:.{2 if ratio < 1 else 1}f}x",
             "" if tool.startswith("probclust") or not target else f"{target:g}x",
             f"{times['cold']:.1f}",
             "" if own else f"{work * times['cold'] / ours['cold']:.1f}x{cold_target}",

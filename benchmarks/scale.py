@@ -49,7 +49,7 @@ def mini_batches(rows, columns, k):
             import probclust as pc
 
             fit = pc.fit(pc.KMeans(k), x[:4096], pc.EM(restarts=2, tol=1e-3))
-            for first in range(4096, 41 * 4096, 4096):
+            for first in range(4096, min(101 * 4096, len(x)), 4096):
                 fit = fit.update(x[first : first + 4096])
             return lambda: -((x - fit.params["mean"][fit.predict(x)]) ** 2).sum() / len(x)
 
