@@ -182,9 +182,10 @@ class Ascent:
         """Search on samples, and let all rows choose between the best maxima found."""
         judge_rows = _JUDGING_SAMPLE * scout_rows
         tolerance = max(self.tol, _SAMPLE_TOLERANCE / judge_rows)
-        search = Search(_on_sample(climber, judge_rows, seed), THRIFTY, tolerance, self.max_iter)
-        # Padded alike, the two samples share one program.
-        scout = _on_sample(climber, scout_rows, seed, room=judge_rows * (climber.table.n_rows > judge_rows))
+        # Padded alike, the two samples share one program. A power of two keeps the scout's blocks full.
+        room = scout_rows << (_JUDGING_SAMPLE - 1).bit_length() if climber.table.n_rows > judge_rows else 0
+        judge, scout = (_on_sample(climber, size, seed, room) for size in (judge_rows, scout_rows))
+        search = Search(judge, THRIFTY, tolerance, self.max_iter)
         found = search.run(self.restarts, seed, scout)[:3]
         starts = [climber.take_over(attempt) for attempt in found]
         if len(starts) > 1 and not self.batch_size:
@@ -225,7 +226,7 @@ class Ascent:
         return replace(best, history=(np.array(history),))
 
 
-def _on_sample(climber: Climber, size: int, seed: int, room: int = 0) -> Climber:
+def _on_sample(climber: Climber, size: int, seed: int, room: int) -> Climber:
     table = climber.table
     if table.n_rows <= size:
         return climber
