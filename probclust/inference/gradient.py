@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from probclust.data.blocks import Blocks
+from probclust.data.blocks import Blocks, capacity
 from probclust.data.streamed import Chunk
 from probclust.errors import InputError
 from probclust.inference.ascent import Gauges, Status
@@ -170,7 +170,7 @@ class GradientClimber(Climber):
         if all(hasattr(kind.density.family, "init") or not kind.density.size for kind in kinds):
             return cells
         dealt = (
-            rng.permutation(self.table.capacity)
+            rng.permutation(capacity(self.table.n_rows))
             if self.table.context.groups is None
             else self.table.context.groups
         )
