@@ -36,10 +36,8 @@ def has_room_for(n_bytes: int) -> bool:
 def _is_on_disk(folder: Path) -> bool:
     """A file in memory cannot be reclaimed, and counts against a container's limit."""
     kinds = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
-    return next((kinds[own] for own in (folder, *folder.parents) if own in kinds), "") not in (
-        "tmpfs",
-        "ramfs",
-    )
+    kind = next((kinds[own] for own in (folder, *folder.parents) if own in kinds), "")
+    return kind not in ("tmpfs", "ramfs")
 
 
 class Spool:

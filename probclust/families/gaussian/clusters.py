@@ -102,9 +102,8 @@ class GaussianClusters(Clusters):
                 members = np.flatnonzero(clusters == cluster)
                 cells[members] = quiet_product(own.take(members, axis=0), root).view(cells.dtype)[:, 0]
 
-        seeds = rng.integers(
-            2**63, size=len(parts[1:])
-        )  # each part has a generator, so any thread can draw it
+        # Each part has a generator, so any thread can draw it.
+        seeds = rng.integers(2**63, size=len(parts[1:]))
         parallel_map(draw, list(zip(parts, [rng, *map(_fast_generator, seeds)], strict=False)))
         return noise
 
