@@ -1,7 +1,7 @@
 """Clusters a file that is too large to hold: the model is chosen on a sample, and then fitted to all rows."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,11 @@ import pyarrow.compute as compute
 import probclust as pc
 from probclust.cli.new_rows import match_rows
 from probclust.cli.options import ReadOptions
-from probclust.cli.reading import MOST_THREADS, read_parts
+from probclust.cli.reading import map_parts, read_parts
 from probclust.cli.table import Table
 from probclust.data.roles import MOST_LEVELS
 from probclust.results.fit import Fit
 from probclust.results.report import frame_of
-from probclust.runtime import pipelined
 
 SAMPLE_ROWS = 100_000
 
@@ -53,7 +52,9 @@ class LargeFile:
         """Each pass reads a temporary copy of the columns used, as parsing text again would take far
         longer."""
         with tempfile.TemporaryDirectory(prefix="probclust-") as folder:
-            frames = self._map(lambda part: match_rows(best, part, self.options).frame)
+            frames = map_parts(
+                lambda part: match_rows(best, part, self.options).frame, self.path, self.options
+            )
             for number, frame in enumerate(frames):
                 frame.to_parquet(Path(folder, f"{number:09}.parquet"), compression=None, use_dictionary=False)
             fit = pc.fit(best._settled, folder, init=best, seed=seed)
@@ -65,10 +66,7 @@ class LargeFile:
             frame = match_rows(fit, part, self.options).frame
             return part, frame_of(fit.predict_proba(frame), frame.index)
 
-        return self._map(label)
-
-    def _map(self, function: Callable[[Table], Any]) -> Iterator[Any]:
-        return pipelined(function, read_parts(self.path, self.options), most=MOST_THREADS)
+        return map_parts(label, self.path, self.options)
 
 
 def _first_of_new_levels(part: Table, levels: dict[int, set[Any] | None]) -> list[int]:

@@ -29,12 +29,11 @@ def run(arguments: argparse.Namespace) -> str:
 
     import probclust as pc
     from probclust.cli.new_rows import match_rows
-    from probclust.cli.reading import MOST_THREADS, read_parts
+    from probclust.cli.reading import map_parts
     from probclust.cli.report import PredictReport
     from probclust.cli.writing import RowsFile, check_destinations, write_together
     from probclust.data.sources import name_columns
     from probclust.results.network_fit import NetworkFit
-    from probclust.runtime import pipelined
 
     options = ReadOptions.from_arguments(arguments)
     check_destinations({"--out": arguments.out}, arguments.file, arguments.model)
@@ -49,7 +48,7 @@ def run(arguments: argparse.Namespace) -> str:
         own = match_rows(fit, part, options)
         return part, own, own.score(fit)
 
-    parts = pipelined(score, read_parts(arguments.file, options), most=MOST_THREADS)
+    parts = map_parts(score, arguments.file, options)
     table, rows, _ = first = next(parts)
     labels, places, notes = [], [], dict[str, None]()
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,9 @@ from probclust.cli.delimited import delimited_parts, read_delimited
 from probclust.cli.options import ReadOptions
 from probclust.cli.table import Table, list_places
 from probclust.errors import InputError
+from probclust.runtime import pipelined
+
+Result = TypeVar("Result")
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 UNREAD_SUFFIXES = {
@@ -47,6 +51,11 @@ def read_parts(path: Path, options: ReadOptions) -> Iterator[Table]:
         if len(held) > 2:
             yield held.pop(0)
     yield _with_rows(reduce(Table.followed_by, held), path)
+
+
+def map_parts(function: Callable[[Table], Result], path: Path, options: ReadOptions) -> Iterator[Result]:
+    """In order, while the next ones are read."""
+    return pipelined(function, read_parts(path, options), most=MOST_THREADS)
 
 
 def is_large(path: Path) -> bool:
